@@ -118,7 +118,7 @@ def test_the_real_cell_ends_not_gpu_tested(real_image, standin_base, registry, c
     assert outcome["why_no_gpu"] and registry.tags() == []
 
 
-@pytest.mark.real
+@pytest.mark.heavy
 def test_a_cuda_11_cell_from_conda_packages(standin_base):
     cell = ["--tf", "2.11.1", "--python", "3.9", "--base-image", standin_base, "--gpus", "device=99"]
     command = [sys.executable, "-m", "builder", *cell, "--test-on-cpu", "--retest", "--json"]
