@@ -19,6 +19,6 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - name: Make room for two real images
+      - name: Make room for a real image and its broken copies
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup
       - run: .ci/run
