@@ -60,6 +60,10 @@ def _why_unreachable(error: Exception) -> str:
     return f"Cannot reach Docker: {text}. Check that `docker info` works."
 
 
+def has_containerd_store(client: Client) -> bool:
+    return "containerd" in str(client.info().get("DriverStatus"))
+
+
 @contextmanager
 def translated_errors() -> Iterator[None]:
     """Turn what the SDK raises into our errors."""

@@ -155,6 +155,6 @@ class Pipeline:
             unused = [reference(link, base) for link in step.chain() if link.name in names]
             cleanup.drop_images(self._client, reversed(unused))
         elif outcome.build in ("built", "failed"):
-            records.release(self._client)
+            records.release_if_harmless(self._client)
         if outcome.build == "built":
             cache.trim(self._cap, keep={file.sha256 for link in still_needed for file in link.downloads.values()})

@@ -26,7 +26,7 @@ def import_files(client: engine.Client, reference: str, files: Iterable[tuple[st
     """
     problems: list[Exception] = []
     # The containerd store compresses a plain archive, slowly and to no gain, but keeps one that is gzip already.
-    pieces = _as_gzip(_tar(files)) if "containerd" in str(client.info().get("DriverStatus")) else _tar(files)
+    pieces = _as_gzip(_tar(files)) if engine.has_containerd_store(client) else _tar(files)
 
     def stream() -> Iterator[bytes]:
         try:

@@ -53,6 +53,13 @@ def _builds() -> list[Span]:
     return [(at, at + timedelta(seconds=int(seconds))) for start, seconds in lengths.items() if (at := _time(start))]
 
 
+def release_if_harmless(client: engine.Client) -> None:
+    """In the containerd store, freeing any record makes BuildKit forget its whole cache, the user's too."""
+    with suppress(docker.errors.APIError, requests.RequestException):
+        if not engine.has_containerd_store(client):
+            release(client)
+
+
 def release(client: engine.Client) -> None:
     """Free those of our records that no image and no running build uses."""
     api = client.api

@@ -22,7 +22,7 @@ _NO_RELEASE = re.compile(r"(candidate|parent)-[\w.-]{1,118}", re.ASCII)
 _DENIED = re.compile(r"unauthorized|denied|authentication required|no basic auth|forbidden", re.IGNORECASE)
 _OUT_OF_REACH = re.compile(
     r"connection (refused|reset)|broken pipe|\bEOF\b|timeout|no such host|closed network|toomanyrequests"
-    r"|(status:?|HTTP) (429|5\d\d)\b",
+    r"|(status:?|HTTP|request to \S+) (429|5\d\d)\b",
     re.IGNORECASE,
 )
 

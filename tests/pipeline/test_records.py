@@ -25,3 +25,12 @@ def test_only_our_unused_records_are_ours(key, hold):
         record("their copy", "fileop target"),
     ]
     assert records.own(found, [OUR_BUILD]) == {"our hold", "our run", "our copy"}
+
+
+@pytest.mark.parametrize(("status", "releases"), [([], 1), ([["driver-type", "io.containerd.snapshotter.v1"]], 0)])
+def test_the_containerd_stores_cache_is_not_freed_unasked(client, monkeypatch, status, releases):
+    released = []
+    monkeypatch.setattr(client, "info", lambda: {"DriverStatus": status})
+    monkeypatch.setattr(records, "release", released.append)
+    records.release_if_harmless(client)
+    assert released == [client] * releases

@@ -10,13 +10,14 @@ import time
 import pytest
 from records import gpu_run
 
+from builder import engine
 from builder.errors import Failed
 from builder.publish import proof
 from builder.publish.release import publish_image
 from builder.registry.client import Registry
 
 BOTH = ["preflight", "gpu"]
-UPLOAD = r"^PATCH .*/blobs/uploads/"
+UPLOAD = r"^(PATCH|PUT) .*/blobs/uploads/"  # The containerd store sends a layer in one PUT.
 PUSHED_MANIFEST = r"^PUT .*/manifests/candidate-"
 RELEASE_TAG = r"^PUT .*/manifests/2\.16\.1-cuda[^/]*py3\.11$"
 MAIN = "import sys; from builder.matrix import model; model.LOCAL_REPOSITORY = sys.argv.pop(1); import builder.__main__"
@@ -112,7 +113,7 @@ def test_the_registry_is_killed_in_mid_push(act, local, cell, proxy, registry, f
     finishes()
 
 
-def test_the_registry_restarts_in_mid_layer(act, local, cell, proxy, registry):
+def test_the_registry_restarts_in_mid_layer(act, local, cell, proxy, registry, client):
     def restart(request):
         registry.kill()
         registry.start()
@@ -122,6 +123,9 @@ def test_the_registry_restarts_in_mid_layer(act, local, cell, proxy, registry):
     local.build(cell, passed=BOTH, size=10**6)
     proxy.on(UPLOAD, restart, times=1)
     done = act("publish", to=proxy.repository())
+    if engine.has_containerd_store(client):  # which does not try a layer again
+        assert (done.code, "layers that arrived are kept" in done.err, registry.tags()) == (3, True, [])
+        done = act("publish", to=proxy.repository())
     assert (done.code, proxy.rules[0]["left"], registry.digest(cell.tag)) == (0, 0, done.json[0]["digest"])
 
 

@@ -76,6 +76,7 @@ class TokenService:
         asked = parse_qs(request.body.decode() or urlsplit(request.path).query)
         basic = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
         known = request.headers.get("Authorization") == basic or asked.get("refresh_token") == ["refresh-me"]
+        known |= (asked.get("username"), asked.get("password")) == ([USER], [PASSWORD])  # as containerd logs in
         access = [
             {"type": kind, "name": name, "actions": actions.split(",") if known else ["pull"]}
             for kind, name, actions in (scope.split(":") for line in asked.get("scope", []) for scope in line.split())
