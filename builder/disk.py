@@ -13,6 +13,8 @@ from builder.plan import Step
 # Unpacked, the archives take about twice their size. While a step is built, the engine also holds them and a
 # second copy of one layer.
 _KEPT, _PASSING = 2.0, 1.5
+# The containerd store keeps each layer packed and unpacked, and keeps the build cache.
+_CONTAINERD = 7.0
 
 
 def require_space(client: engine.Client, steps: Sequence[Step]) -> None:
@@ -22,7 +24,8 @@ def require_space(client: engine.Client, steps: Sequence[Step]) -> None:
     needs = {cache.folder(): sum(file.size for file in files if not cache.path(file.sha256).exists())}
     # A remote engine, or one in a virtual machine, has a disk that we cannot see.
     if client.api.base_url == "http+docker://localhost" and os.path.isdir(root := client.info()["DockerRootDir"]):
-        needs[Path(root)] = int(_KEPT * sum(sizes) + _PASSING * max(sizes, default=0))
+        classic = _KEPT * sum(sizes) + _PASSING * max(sizes, default=0)
+        needs[Path(root)] = int(_CONTAINERD * sum(sizes) if engine.has_containerd_store(client) else classic)
     by_disk: Counter[int] = Counter()
     for folder, need in needs.items():
         by_disk[folder.stat().st_dev] += need

@@ -4,6 +4,7 @@ import signal
 import socket
 import tarfile
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from engine_relay import EngineRelay
@@ -14,7 +15,9 @@ from pipeline import tiny
 from builder import cli, disk, engine, labels
 from builder.build import buildkit, cleanup
 from builder.build.base import is_standin
+from builder.errors import Unavailable
 from builder.image import Image
+from builder.lock.store import Locks
 from builder.matrix.load import load
 
 
@@ -234,3 +237,17 @@ def test_prune_removes_ours_and_leaves_an_image_built_on_it(built, world, client
     records = client.df()["BuildCache"]
     unused = [record["Description"] for record in records if not record["Shared"] and not record["InUse"]]
     assert not [description for description in unused if "/mnt/tf-gpu-tools" in description]
+
+
+def test_the_containerd_store_is_asked_for_more_space(client, monkeypatch, tmp_path):
+    matrix = load()
+    file = next(iter(Locks(matrix, "read").tools().files))
+    steps = [SimpleNamespace(downloads={"file": file})]
+    usage = disk.shutil.disk_usage(tmp_path)._replace(free=5 * file.size)
+    info = {"DockerRootDir": str(tmp_path), "DriverStatus": []}
+    monkeypatch.setattr(disk.shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(client, "info", lambda: info)
+    disk.require_space(client, steps)
+    info["DriverStatus"] = [["driver-type", "io.containerd.snapshotter.v1"]]
+    with pytest.raises(Unavailable, match="GB free"):
+        disk.require_space(client, steps)
