@@ -70,13 +70,15 @@ def _container(name: str, digest: str | None) -> dict[str, Any]:
 
 def _package(file: File) -> dict[str, Any]:
     name: str = file.name
-    if file.source == "pypi":
+    # One from a repository or an address is a Python package too, and scanners know it by its name.
+    ecosystem = "conda" if file.source == "conda" else "pypi"
+    if ecosystem == "pypi":
         name, qualifiers = canonicalize_name(name), {"file_name": file.basename}
     else:
         kind = "conda" if file.basename.endswith(".conda") else "tar.bz2"
         build = file.basename.removesuffix(f".{kind}").rpartition("-")[2]
         qualifiers = {"build": build, "channel": "conda-forge", "subdir": file.file.partition("/")[0], "type": kind}
-    purl = f"pkg:{file.source}/{quote(name)}@{quote(file.version)}?{urlencode(qualifiers)}"
+    purl = f"pkg:{ecosystem}/{quote(name)}@{quote(file.version)}?{urlencode(qualifiers)}"
     return {
         "type": "library",
         "bom-ref": purl,

@@ -18,7 +18,8 @@ from builder.containers.registry import images, referrers
 from builder.containers.registry.client import Registry
 from builder.containers.registry.oci import INDEX, Document, Manifest
 from builder.errors import BadInput, Failed, Unavailable
-from builder.publish import proof, signing
+from builder.lock.model import File
+from builder.publish import proof, sbom, signing
 
 BOTH = ["preflight", "gpu"]
 
@@ -123,6 +124,13 @@ def test_the_bill_of_materials_is_valid_and_lists_every_locked_file(act, staged,
     names = {(url.type, url.name, url.version) for url in (PackageURL.from_string(it["purl"]) for it in packages)}
     assert ("pypi", "tensorflow", "2.16.1") in names
     assert {("conda", "python"), ("pypi", "nvidia-cudnn-cu12")} <= {name[:2] for name in names}
+
+
+@pytest.mark.parametrize("source", ["pypi", "git", "url"])
+def test_a_python_package_is_listed_as_one_wherever_it_came_from(cell, source):
+    file = File(source=source, name="own-tool", version="1.2", file="own_tool-1.2.tar", sha256="a" * 64, size=1)
+    (package,) = json.loads(sbom.render(cell, "sha256:" + "b" * 64, {}, [file]))["components"]
+    assert package["purl"] == "pkg:pypi/own-tool@1.2?file_name=own_tool-1.2.tar"
 
 
 def test_no_bill_is_made_from_other_locks(act, local, cell, registry):
