@@ -17,14 +17,11 @@ import docker.errors
 from builder.containers import engine
 from builder.containers.image import Image
 from builder.errors import BadInput
+from builder.platforms.mounts import hides_the_image
 from builder.system import paths
 from builder.system.files import write_atomic
 
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-# Mounting over these would hide the image's own files.
-_OF_THE_IMAGE = re.compile(
-    r"/(bin|dev|etc|lib(64)?|opt(/(cuda|programs|python|tensorflow|tf-gpu)(/.*)?)?|proc|sbin|sys|usr(/(local|bin|lib))?)?"
-)
 _PORTS = re.compile(r"((\[[0-9a-fA-F:]+\]|[\d.]{7,15}):)?(\d{1,5}:)?\d{1,5}(/(tcp|udp))?")
 
 
@@ -156,7 +153,7 @@ def _user_name() -> str:
 
 def _mount(source: Path, target: str, read_only: bool = False) -> str:
     """Docker reads this as CSV."""
-    if _OF_THE_IMAGE.fullmatch(os.path.normpath(target)):
+    if hides_the_image(target):
         raise BadInput(f"{target} cannot be shared, as it would hide the image's own files. Work in another folder.")
     fields = (f"source={source}", f"target={target}")
     return ",".join(

@@ -1,6 +1,5 @@
 """The files of a Jupyter kernel that runs in an image."""
 
-import fnmatch
 import json
 import re
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from docker.types import DeviceRequest
 
 from builder.containers import gpu_ways, labels
 from builder.errors import BadInput
+from builder.platforms.mounts import IMAGE_FOLDERS, hides_the_image
 from builder.platforms.output import render
 
 LAUNCHER = "launch.sh"
@@ -26,12 +26,6 @@ _VARIABLES = (
     "http_proxy",
     "https_proxy",
     "no_proxy",
-)
-# Shell patterns for the places where a mount would hide what the kernel runs on.
-_IMAGE_FOLDERS = (
-    *("/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/opt", "/proc", "/proc/*", "/run", "/sbin", "/sys", "/usr"),
-    *("/opt/cuda", "/opt/cuda/*", "/opt/python", "/opt/python/*", "/opt/tf-gpu", "/opt/tf-gpu/*"),
-    *("/usr/bin", "/usr/lib", "/usr/lib/*", "/usr/local", "/usr/local/cuda*"),
 )
 
 
@@ -51,7 +45,7 @@ class Kernel:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable):
                 raise BadInput("--env takes a variable's name alone. Set its value where Jupyter is started.")
         for mount in self.mounts:
-            if any(fnmatch.fnmatchcase(mount, pattern) for pattern in _IMAGE_FOLDERS):
+            if hides_the_image(mount):
                 raise BadInput(f"Mounting {mount} would hide the image's own files. Mount a folder of your data.")
 
 
@@ -69,7 +63,7 @@ def launcher(kernel: Kernel, granted: DeviceRequest | None = None) -> str:
         gpu_options=gpu_ways.choosing(gpus),
         shared_memory=gpu_ways.SHARED_MEMORY,
         cell_format=f'{{{{or (index .Config.Labels "{labels.TAG}") .Id}}}}',
-        image_folders=_IMAGE_FOLDERS,
+        image_folders=IMAGE_FOLDERS,
         owner=OWNER,
     )
 

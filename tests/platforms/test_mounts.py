@@ -1,0 +1,34 @@
+"""`exec` and kernels keep a user's folders off the same places."""
+
+import re
+
+import pytest
+
+from builder.errors import BadInput
+from builder.platforms import execute
+from builder.platforms.kernelspec import Kernel
+from builder.system import paths
+
+
+def for_exec(tmp_path, target):
+    return execute.setting([], [f"{tmp_path}:{target}"], [], None).words[-1]
+
+
+def for_a_kernel(tmp_path, target):
+    return Kernel(name="k", display_name="K", image="tf-gpu:tag", mounts=(target,)).mounts[0]
+
+
+@pytest.mark.parametrize("mount", [for_exec, for_a_kernel])
+def test_no_mount_hides_a_folder_that_a_cell_is_installed_in(mount, tmp_path):
+    texts = [(paths.SHIPPED / "templates" / name).read_text() for name in ("stack.j2", "cell.j2")]
+    installed = {"/opt/programs", *re.findall(r"/opt/[\w-]+", " ".join(texts))}
+    assert "/opt/tensorflow" in installed
+    for target in (folder + below for folder in installed for below in ("", "/", "/lib")):
+        with pytest.raises(BadInput, match="would hide"):
+            mount(tmp_path, target)
+
+
+@pytest.mark.parametrize("mount", [for_exec, for_a_kernel])
+@pytest.mark.parametrize("target", ["/data", "/opt/data", "/opt/tensorflow-models", "/run/media/disk"])
+def test_other_places_can_be_mounted(mount, tmp_path, target):
+    assert target in mount(tmp_path, target)
