@@ -7,7 +7,7 @@ import click
 
 from builder.build.context import Include
 from builder.commands import job_files, options
-from builder.commands.export import context_options, contexts_of, usual_cells
+from builder.commands.exporting import context_options, contexts_of, usual_cells
 from builder.errors import BadInput
 from builder.platforms import azureml, output
 from builder.platforms.azureml.documents import UNVERIFIED

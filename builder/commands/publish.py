@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from builder.commands import options, stage
+from builder.commands import options, publishing
 from builder.containers import engine
 from builder.containers.registry import images
 from builder.containers.registry.oci import Compression
@@ -17,7 +17,7 @@ from builder.system import console
 
 
 @click.command("publish")
-@stage.to
+@publishing.to
 @click.option(
     "--evidence",
     "paths",
@@ -27,9 +27,9 @@ from builder.system import console
 )
 @click.option("--sign-key", metavar="KEY", help=f"Sign with this cosign key. Also {signing.KEY_VARIABLE}.")
 @click.option("--sign-keyless", is_flag=True, help=f"Sign through Sigstore. Also {signing.KEYLESS_VARIABLE}=1.")
-@stage.image
-@stage.move_tags
-@stage.compression
+@publishing.image
+@publishing.move_tags
+@publishing.compression
 @options.selectors(optional=True)
 def command(
     selection: options.Selection,
@@ -46,16 +46,16 @@ def command(
 
     A staged candidate is promoted inside the registry, with no rebuild and no need of Docker.
     """
-    stage.require_one_choice(selection, image)
+    publishing.require_one_choice(selection, image)
     signer = signing.configure(sign_key, keyless=sign_keyless)
-    registry = stage.destination(to, selection.matrix)
+    registry = publishing.destination(to, selection.matrix)
     client, cells = _engine(), selection.cells
     if image:
         with engine.translated_errors():
             local = engine.find_image(client, image) if client else None
         found = local or images.find(registry, f"candidate-{own.tag_of(image)}")
         looked = f"on this machine or staged in {registry.repository}"
-        cells = stage.own_cells(selection.matrix, image, found.labels if found else None, looked)
+        cells = publishing.own_cells(selection.matrix, image, found.labels if found else None, looked)
     brought = given.place(registry, *given.gather(paths))
     for doubt in brought.doubts:
         console.say(f"Refused: {doubt.text}")
@@ -74,7 +74,7 @@ def command(
         return publisher.cell(cell, replace(brought, records=records) if paths else None)
 
     outcomes, code = report.for_each(cells, publish, skip_absent=not (selection.narrowed or image))
-    stage.report(outcomes, "published", as_json)
+    publishing.report(outcomes, "published", as_json)
     return Failed.exit_code if brought.doubts else code
 
 

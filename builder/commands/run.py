@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from builder.build.plan import plan_cell
-from builder.commands import building, options, stage, test
+from builder.commands import building, options, publishing, test
 from builder.containers import engine, gpu_access
 from builder.containers.registry.oci import Compression
 from builder.lock.store import Locks
@@ -19,8 +19,8 @@ from builder.system import console, paths
 @options.selectors()
 @building.options
 @click.option("--push", metavar="REPO", callback=building.repository, help="Publish what passes on a GPU.")
-@stage.move_tags
-@stage.compression
+@publishing.move_tags
+@publishing.compression
 @click.option("--require-gpu", is_flag=True, help="Exit 3 if the GPU tests cannot run here.")
 @options.gpus
 @options.extra_tests

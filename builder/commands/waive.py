@@ -8,7 +8,7 @@ import click
 from builder.checks import dossier
 from builder.checks.dossier import Dossier
 from builder.checks.gate import Verdict
-from builder.commands import options, stage
+from builder.commands import options, publishing
 from builder.containers import engine
 from builder.containers.image import Image
 from builder.containers.registry import images
@@ -25,7 +25,7 @@ from builder.system import console
 @click.argument("reference", metavar="REF")
 @click.option("--gpu", metavar="NAME", required=True, help="As the failure names it, such as T4.")
 @click.option("--driver", metavar="V", required=True, help="Such as 535 or 535.216.03.")
-@click.option("--reason", metavar="TEXT", required=True, callback=stage.reason, help="Shown with every verdict.")
+@click.option("--reason", metavar="TEXT", required=True, callback=publishing.reason, help="Shown with every verdict.")
 @options.common
 def command(reference: str, gpu: str, driver: str, reason: str, matrix_file: Path | None, as_json: bool) -> None:
     """Set aside the failure of REF on one GPU and driver, and list that host as known bad.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from builder.commands import options, stage
+from builder.commands import options, publishing
 from builder.containers.registry.client import Registry
 from builder.containers.registry.reference import parse_reference
 from builder.errors import BadInput
@@ -15,7 +15,9 @@ from builder.system import console
 
 @click.command("withdraw")
 @click.argument("reference", metavar="REF")
-@click.option("--reason", metavar="TEXT", callback=stage.reason, help="Why. All who can pull the image can read it.")
+@click.option(
+    "--reason", metavar="TEXT", callback=publishing.reason, help="Why. All who can pull the image can read it."
+)
 @click.option("--undo", is_flag=True, help="End the withdrawal, so that `publish` takes the image again.")
 @options.common
 def command(reference: str, reason: str | None, undo: bool, matrix_file: Path | None, as_json: bool) -> None:
