@@ -113,7 +113,8 @@ class Pipeline:
         if base:
             with _noting_errors(outcome):
                 self._finish(outcome, step, base)
-        console.say(f"{outcome.cell.tag}: {outcome.state}")
+        if self._options.checker or len(self._selected) > 1:  # `exec` has its one image checked next
+            console.say(f"{outcome.cell.tag}: {outcome.state}")
 
     def _steps(self, outcome: Outcome, step: BuildStep, base: Base) -> None:
         options = self._options

@@ -62,6 +62,7 @@ def test_a_project_is_built_run_published_and_grows_by_a_layer(run, folder, worl
     cell, layers = build()
     said = run("exec", "--gpus", "none", "--", "true", expect=1)
     assert "did not pass preflight" in said and f"--image {cell['image']}" in said
+    assert "not checked" not in said
     evidence.store(records.preflight(cell["identity"]), cell["identity"])
     for failure in evidence.folder(cell["identity"]).glob("*.json"):
         if evidence.read(failure).failures:
