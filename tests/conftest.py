@@ -43,8 +43,13 @@ def pytest_collection_modifyitems(items):
         # scripts/test has two workers. One has all the builds, as they share the installers' image and the build cache.
         builds = "world" in item.fixturenames or item.get_closest_marker("builds")
         item.add_marker(pytest.mark.xdist_group("builds" if builds else "others"))
-    # That worker starts with the real image, and the other comes to it last.
-    items.sort(key=lambda item: -1 if item.get_closest_marker("builds") else bool(item.get_closest_marker("real")))
+    # That worker starts with the real image. The other starts with the quick tests, and comes to that image last.
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    turns = {"builds": -2, "quick": -1, "real": 1}
+    return next((turn for marker, turn in turns.items() if item.get_closest_marker(marker)), 0)
 
 
 @pytest.fixture(scope="session")
