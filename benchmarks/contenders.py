@@ -13,10 +13,10 @@ from pathlib import Path
 
 import certifi
 
-from builder.build.downloads import micromamba_program
 from builder.build.trace import Trace
 from builder.containers import engine
 from builder.lock import fetch, sources
+from builder.lock.interpreters import micromamba_program
 from builder.lock.store import Locks
 from builder.matrix.load import load
 

@@ -1,5 +1,1 @@
 """Build, test and publish TensorFlow images in which the GPU really works. `builder.api` is the Python API."""
-
-from builder import _moved
-
-_moved.install()

@@ -2,14 +2,9 @@
 
 import ast
 import graphlib
-import importlib
-import re
 from pathlib import Path
 
-import pytest
-
 import builder
-from builder import _moved
 
 PACKAGE = Path(builder.__file__).parent
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
@@ -24,7 +19,7 @@ LAYERS = [
     {"lock"},
     {"matrix", "containers"},
     {"system"},
-    {"errors", "_moved"},
+    {"errors"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 
@@ -62,20 +57,3 @@ def test_the_top_level_parts_form_no_cycle():
 def test_imports_go_down_the_layers():
     assert {part(module) for module in MODULES} <= set(DEPTH)
     assert not [pair for pair in IMPORTS if DEPTH[part(pair[0])] > DEPTH[part(pair[1])]]
-
-
-@pytest.mark.parametrize(("old", "new"), [*_moved.MOVED.items(), ("registry.client", "containers.registry.client")])
-def test_an_old_path_gives_the_same_module(old, new):
-    assert importlib.import_module(f"builder.{old}") is importlib.import_module(f"builder.{new}")
-
-
-def test_the_package_itself_uses_no_old_path():
-    old = re.compile(rf"\bbuilder\.({'|'.join(map(re.escape, _moved.MOVED))})\b")
-    statements = (
-        f"{node.module}.{alias.name}"
-        for path in MODULES.values()
-        for node in ast.walk(ast.parse(path.read_bytes()))
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-    )
-    assert not list(filter(old.match, statements))

@@ -34,7 +34,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     container: str | None = None  # the running container behind the `container` and `host` fixtures
     device: Literal["gpu", "cpu"] = "gpu"
     time_limit: float
-    matrix_file: str | None = None
+    matrix_file: str | None
 
 
 class Observed(msgspec.Struct, kw_only=True):

@@ -11,7 +11,6 @@ from builder.errors import BadInput, Unavailable
 from builder.matrix.hardware import azure, drivers
 from builder.matrix.hardware.gpus import Gpu, brand_named, find_gpu
 from builder.matrix.load import load
-from builder.matrix.model import Matrix
 from builder.publish.repository import choose_repository
 from builder.recommend import ONLY_X86, Wanted
 from builder.recommend.ranking import Ranking, describe, rank
@@ -115,8 +114,3 @@ def _text(reason: str, images: list[dict[str, object]]) -> str:
 
 def _name(image: dict[str, object]) -> str:
     return f"{image['tag']}{' (unconfirmed)' if image['unconfirmed'] else ''}"
-
-
-def repository_of(matrix: Matrix, repo: str | None) -> str | None:
-    """Kept for programs that call it."""
-    return choose_repository(matrix, repo)

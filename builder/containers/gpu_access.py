@@ -28,11 +28,6 @@ class NoGpu(Unavailable):
     """The host cannot give a container the GPUs."""
 
 
-def explain(refusal: str) -> str:
-    """The cause and remedy for a container that starts without GPUs and not with them."""
-    return gpu_faults.explain([refusal])
-
-
 def run_arguments(client: engine.Client, image_id: str, gpus: str, *, again: bool = False) -> list[str]:
     """What gives `docker run` these GPUs on this engine, and shared memory for them. `gpus` may be "none".
 

@@ -7,10 +7,11 @@ from typing import IO
 from builder.doctor import remedies, rules, text, unclear
 from builder.doctor.causes import FAULTS
 from builder.doctor.facts import Facts
+from builder.doctor.hit import Hit
 from builder.doctor.noise import HARMLESS
 from builder.doctor.offer import image_for
 from builder.doctor.rules import Cause
-from builder.doctor.scan import SURVIVABLE, Hit, scan
+from builder.doctor.scan import SURVIVABLE, scan
 from builder.matrix.model import Matrix
 from builder.recommend import Offer, Wanted
 

@@ -18,8 +18,9 @@ from typing import Any
 import msgspec
 
 from builder.doctor import text
+from builder.doctor.hit import Hit
 from builder.doctor.probes import look_at_tensorflow as probe
-from builder.doctor.scan import Hit, scan
+from builder.doctor.scan import scan
 from builder.errors import BadInput
 from builder.matrix import libraries
 from builder.matrix.model import Matrix, Release

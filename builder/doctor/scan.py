@@ -15,7 +15,7 @@ import re2
 
 from builder.doctor import noise, secrets, signals
 from builder.doctor.causes import FAULTS
-from builder.doctor.hit import Hit as Hit
+from builder.doctor.hit import Hit
 from builder.doctor.unclear import DOUBTS
 from builder.system import console
 

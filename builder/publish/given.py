@@ -72,12 +72,6 @@ def gather(paths: Iterable[Path]) -> tuple[dict[str, Evidence], list[Doubt]]:
     return records, doubts
 
 
-def read(paths: Iterable[Path]) -> tuple[list[Evidence], list[str]]:
-    """Returns the records, and why each other file is refused."""
-    records, doubts = gather(paths)
-    return list(records.values()), [doubt.text for doubt in doubts]
-
-
 def place(registry: Registry, records: Mapping[str, Evidence], damaged: Iterable[Doubt] = ()) -> Given:
     """Finds the image of each failure, whichever cell it is of, and keeps the failure for it on this machine."""
     found: dict[str | None, RemoteImage | None] = {}

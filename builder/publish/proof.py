@@ -135,7 +135,3 @@ def attach(
     files += [Document(EVIDENCE, evidence.encode(record)) for record in evidence.limits_first(records)]
     if files:
         referrers.attach(registry, image.manifest, files)
-
-
-def attach_evidence(registry: Registry, image: RemoteImage, records: Iterable[Evidence]) -> None:
-    attach(registry, image, records)

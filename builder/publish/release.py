@@ -180,19 +180,6 @@ def _means_local(local: Image, staged: RemoteImage, given: Given | None) -> bool
     return any(gate.is_about(record, local.identity) for record in given.records)
 
 
-def publish_cell(
-    client: engine.Client | None,
-    matrix: Matrix,
-    cell: Cell,
-    registry: Registry,
-    given: Sequence[Evidence] | None = None,
-    signer: Signer | None = None,
-) -> Publication:
-    """`client` may be missing."""
-    publisher = Publisher(client=client, matrix=matrix, registry=registry, signer=signer)
-    return publisher.cell(cell, None if given is None else evidence_given.of_records(registry, given))
-
-
 def publish_image(
     client: engine.Client,
     matrix: Matrix,
@@ -210,15 +197,3 @@ def publish_image(
         client=client, matrix=matrix, registry=registry, signer=signer, move_tags=move_tags, compression=compression
     )
     return publisher.local(cell, image, evidence_given.of_records(registry, given))
-
-
-def promote(
-    registry: Registry,
-    matrix: Matrix,
-    cell: Cell,
-    candidate: RemoteImage,
-    given: Sequence[Evidence],
-    signer: Signer | None,
-) -> Publication:
-    publisher = Publisher(client=None, matrix=matrix, registry=registry, signer=signer)
-    return publisher.remote(cell, candidate, evidence_given.of_records(registry, given))

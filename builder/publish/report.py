@@ -64,7 +64,7 @@ def how_to_build(cell: Cell) -> str:
     return f"Build and check it with `{build_command(cell)}`"
 
 
-def require_cell(action: str, cell: Cell, image_labels: Mapping[str, str], *, derived: bool = False) -> None:
+def require_cell(action: str, cell: Cell, image_labels: Mapping[str, str], *, derived: bool) -> None:
     if isinstance(cell, OwnImage):
         return
     if (built_as := image_labels.get(labels.TAG)) != cell.tag:

@@ -14,7 +14,7 @@ def choose_repository(matrix: Matrix, given: str | None = None) -> str | None:
     return str(parse_repository(named)) if named else None
 
 
-def require_repository(matrix: Matrix, given: str | None = None) -> str:
+def require_repository(matrix: Matrix, given: str | None) -> str:
     if repository := choose_repository(matrix, given):
         return repository
     raise BadInput(f"Say where you publish: --repo REPO, {VARIABLE}, or `repository:` in the matrix.")

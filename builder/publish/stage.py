@@ -17,7 +17,7 @@ from builder.publish.report import NoImage, Publication, how_to_build, refusal, 
 
 
 def stage_cell(
-    client: engine.Client, matrix: Matrix, cell: Cell, repository: str, *, compression: Compression | None = None
+    client: engine.Client, matrix: Matrix, cell: Cell, repository: str, *, compression: Compression | None
 ) -> Publication:
     with engine.translated_errors():
         image = engine.find_image(client, cell.local_image)

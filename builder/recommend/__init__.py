@@ -34,7 +34,7 @@ class Offer:
     conditions: tuple[str, ...]
     unconfirmed: tuple[str, ...]
     older_driver: bool
-    likeliest: bool = False  # of the unconfirmed ones
+    likeliest: bool  # of the unconfirmed ones
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import surface
 from exported import mirror_of_names, public_mirror
 from hypothesis import given
 from hypothesis import strategies as st
@@ -34,6 +35,7 @@ def export(tmp_path, monkeypatch, capsys):
         code = cli.run(["export", *args, "--output", "out", "--json"])
         out, err = capsys.readouterr()
         assert code == fails, err
+        assert fails or not surface.lost_keys("export", json.loads(out))
         return err if fails else json.loads(out)
 
     with mirror_of_names() as variables:

@@ -188,7 +188,7 @@ def test_extra_tests_that_cannot_run_are_bad_input(run, image, tmp_path, source,
 
 HANGING_RUN = """
 import sys, fake_gpu, pytest
-from builder import engine
+from builder.containers import engine
 from builder.checks.runner import run_checks
 fake_gpu.install(pytest.MonkeyPatch(), "sleep 654")
 client = engine.connect()

@@ -40,7 +40,7 @@ os.execvp("runc", ["runc", *sys.argv[1:]])
 
 @contextmanager
 def _docker_with_the_runtime(folder):
-    runtime = RUNTIME.format(python=sys.executable, driver=simulator.driver_folder())
+    runtime = RUNTIME.format(python=sys.executable, driver=simulator.built() / "driver")
     programs = {"nvidia-container-runtime-hook": HOOK, "nvidia-container-runtime": runtime}
     with docker_28(folder, programs, runtimes={"nvidia": {"path": "nvidia-container-runtime"}}) as host:
         yield host

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import fake_smi
 import pytest
+import surface
 import uv
 
 from builder import cli
@@ -86,6 +87,7 @@ def test_healthy_without_docker_and_nothing_is_written(doctor, environment, monk
     assert (code, found["cause"]) == (0, "healthy")
     assert found["machine"]["gpus"] == [{"name": "Tesla T4", "capability": "7.5", "brand": "datacenter"}]
     assert "not running" in found["machine"]["docker"]["detail"]
+    assert not surface.lost_keys("doctor", found)
     assert set(folder.rglob("*")) == before
 
 
@@ -262,7 +264,7 @@ def test_the_real_and_cuda_2_16_1_is_diagnosed_and_its_remedy_works(system_packa
         subprocess.run([uv.find_uv_bin(), "venv", "--python", sys.executable, folder], check=True)
     install = [uv.find_uv_bin(), "pip", "install", "--system-certs", "--no-cache", "--python", folder]
     subprocess.run([*install, "tensorflow[and-cuda]==2.16.1"], check=True)
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(simulator.driver_folder()))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(simulator.built() / "driver"))
 
     code, found = doctor("--python", folder)
     assert (code, found["cause"], found["image"]["tf"]) == (1, "missing-cuda-libs", "2.16.1")

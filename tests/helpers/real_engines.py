@@ -50,7 +50,7 @@ class EngineHost(PrivateHost):
     def offer_gpus(self, names=("all", "0", "1")):
         """The simulated GPU, through CDI. $GIVEN_GPU of a container's first process is the name it came by."""
         devices = [{"name": name, "containerEdits": {"env": [f"GIVEN_GPU={name}"]}} for name in names]
-        driver = {"hostPath": str(simulator.driver_folder()), "containerPath": "/usr/local/nvidia/lib64"}
+        driver = {"hostPath": str(simulator.built() / "driver"), "containerPath": "/usr/local/nvidia/lib64"}
         edits = {"mounts": [driver | {"options": ["ro", "bind"]}]}
         spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices, "containerEdits": edits}
         self.write("/etc/cdi/nvidia.json", json.dumps(spec))

@@ -1,9 +1,12 @@
-"""Describes functions, classes and commands in the form of the frozen lists beside this file."""
+"""Describes functions, classes and commands in the form of the frozen lists in tests/released."""
 
 import inspect
+import json
+from pathlib import Path
 
 import click
 
+_KEYS = json.loads((Path(__file__).parents[1] / "released/json-keys.json").read_text())
 _SPREAD = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
 
 
@@ -50,3 +53,8 @@ def keys(value, prefix=""):
         return set()
     below = (path for key, entry in value.items() if not prefix for path in keys(entry, f"{key}."))
     return {*(prefix + key for key in value), *below}
+
+
+def lost_keys(command, value):
+    """The released keys of the command's JSON that `value` lacks."""
+    return set(_KEYS[command]) - keys(value)

@@ -29,7 +29,7 @@ def cluster(image_with, client, system_packages, tmp_path_factory):
     with slurm(folder) as host:
         helpers = Path(shutil.which("apptainer")).resolve().parent
         host.env = {"PATH": f"{os.environ['PATH']}:{helpers}", "APPTAINER_USERNS": 1, "SIF_DIR": folder / "images"}
-        host.write("/etc/ld.so.conf.d/driver.conf", f"{simulator.driver_folder()}\n")
+        host.write("/etc/ld.so.conf.d/driver.conf", f"{simulator.built()}/driver\n")
         host.run("ldconfig")
         assert cli.run(["slurm", local, "--output", str(folder / "own")]) == 0
         # The private host has its own /run, where the engine's socket may be.

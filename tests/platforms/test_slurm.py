@@ -134,7 +134,7 @@ def test_a_real_image_runs_only_where_tensorflow_has_a_gpu(run, real_image, tmp_
     Path("modules").mkdir()
     Path("modules/numpy.py").write_text("raise RuntimeError('decoy')")
     node = {
-        "APPTAINER_CONTAINLIBS": simulator.driver_folder() / "libcuda.so.1",
+        "APPTAINER_CONTAINLIBS": simulator.built() / "driver/libcuda.so.1",
         "CUDA_VISIBLE_DEVICES": "0",
         "PYTHONPATH": tmp_path / "modules",
     }

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import surface
 from records import A100, gpu_run
 
 from builder.catalog import entries, page
@@ -26,6 +27,7 @@ def withdraw(run, registry):
         reference = f"{repository or registry.repository()}{'@' if ':' in name else ':'}{name}"
         done = run("withdraw", reference, *(args or ("--reason", WHY)), "--json")
         assert done.code == 0, done.err
+        assert not surface.lost_keys("withdraw", done.json)
         return done.json
 
     return command
@@ -184,6 +186,7 @@ def test_a_failure_that_never_left_this_machine_can_be_waived(act, run, local, c
     for made in (gpu_run(image.identity, FAILED), gpu_run(image.identity, gpus=(A100,))):
         evidence.store(made, image.identity)
     assert f"waive {cell.local_image} --gpu" in act("publish").err
-    assert run("waive", cell.local_image, "--gpu", "T4", "--driver", "535.0.0", "--reason", WHY).code == 0
+    done = run("waive", cell.local_image, "--gpu", "T4", "--driver", "535.0.0", "--reason", WHY, "--json")
+    assert (done.code, surface.lost_keys("waive", done.json)) == (0, set())
     assert WHY in run("status", "--tag", cell.tag).out
     assert (act("publish").code, len(shown("latest")["known_bad"])) == (0, 1)

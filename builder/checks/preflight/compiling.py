@@ -106,7 +106,7 @@ def compiler(
     survey: Survey,
     *,
     ours: bool,
-    unconfirmed: Sequence[str] = (),
+    unconfirmed: Sequence[str],
 ) -> Passed:
     """Our images must compile for all that they claim. In another, ptxas may be too old for some generations."""
     if not capabilities:

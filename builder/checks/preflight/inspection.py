@@ -38,7 +38,7 @@ def _once(find: Callable[["Inspection"], _T]) -> Callable[["Inspection"], _T]:
 
 
 class Inspection:
-    def __init__(self, image: Image, start: Callable[..., Container], matrix_file: Path | None = None) -> None:
+    def __init__(self, image: Image, start: Callable[..., Container], matrix_file: Path | None) -> None:
         self._image, self._start, self._matrix_file = image, start, matrix_file
 
     @_once

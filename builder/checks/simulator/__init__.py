@@ -65,11 +65,6 @@ def built() -> Path:
     return folder
 
 
-def driver_folder() -> Path:
-    """Holds libcuda.so.1. With it on LD_LIBRARY_PATH, a program sees one GPU named "Simulated GPU"."""
-    return built() / "driver"
-
-
 def _fingerprint() -> str:
     digest = hashlib.sha256(repr((_OUTPUTS, _ALIASES, _FLAGS)).encode())
     for source in sorted(_SOURCES.iterdir()):

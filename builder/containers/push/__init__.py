@@ -40,9 +40,7 @@ def push_image(
     return _put(registry, tag, image.identity, compression, send)
 
 
-def recompress(
-    registry: Registry, image: RemoteImage, tag: str, compression: Compression, wheels: Path | None = None
-) -> RemoteImage:
+def recompress(registry: Registry, image: RemoteImage, tag: str, compression: Compression, wheels: Path) -> RemoteImage:
     """The other form of an image that the registry has. It needs no engine."""
 
     def send() -> str:

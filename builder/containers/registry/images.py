@@ -1,7 +1,7 @@
 """An image as a registry holds it, read without pulling a layer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -21,11 +21,11 @@ class RemoteImage:
     identity: str
     labels: Mapping[str, str]
     size: int  # compressed
-    created: str | None = None  # by the clock of the machine that built it
-    derived: bool = False  # built FROM one of ours
-    blobs: Mapping[str, Descriptor] = field(default_factory=dict)  # by diff ID, the lowest first
-    layers: tuple[str, ...] = ()  # the diff IDs
-    config: bytes = b""
+    created: str | None  # by the clock of the machine that built it
+    derived: bool  # built FROM one of ours
+    blobs: Mapping[str, Descriptor]  # by diff ID, the lowest first
+    layers: tuple[str, ...]  # the diff IDs
+    config: bytes
 
     @property
     def compression(self) -> Compression:
@@ -54,7 +54,7 @@ class _Instruction(msgspec.Struct):
 
 class _Config(msgspec.Struct):
     rootfs: _RootFs
-    created: str | None = None
+    created: str | None
     history: list[_Instruction] | None = None
     config: dict[str, Any] | None = None
 

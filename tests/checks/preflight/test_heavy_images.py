@@ -111,7 +111,9 @@ def test_the_xla_of_2_22_dies_on_a_b200_as_the_matrix_says(client, build_real):
     image = engine.find_image(client, build_real("--tf", "2.22.0", "--python", "3.12", "--cuda", "12.9"))
     blackwell = ["10.0", "10.3", "12.0", "12.1"]
     with ExitStack() as stack:
-        seen = Inspection(image, lambda **options: stack.enter_context(sandbox.started(client, image.id, **options)))
+        seen = Inspection(
+            image, lambda **options: stack.enter_context(sandbox.started(client, image.id, **options)), None
+        )
         steps = seen.prober().xla(seen.prober().container, seen.wheel(), ["9.0", *blackwell], "12.9", "9.24")
     found = compiling.compiler(steps, ["9.0"], seen.wheel(), seen.survey(), ours=True, unconfirmed=blackwell).details
     assert "does not support target 'sm_100a'" in found["died"]["10.0"]

@@ -98,7 +98,7 @@ def test_a_crash_of_the_simulator_is_not_the_images_fault(preflight, real_image,
         'int cuInit(void) { return *getenv("CUDA_VISIBLE_DEVICES") == 48 ? *(volatile int *)0 : 100; }'
     )
     subprocess.run(["cc", "-shared", "-fPIC", "-nostdlib", source, "-o", tmp_path / "crash.so"], check=True)
-    shutil.copy(tmp_path / "crash.so", simulator.driver_folder() / "libcuda.so.1")
+    shutil.copy(tmp_path / "crash.so", simulator.built() / "driver/libcuda.so.1")
     run = preflight(real_image)
     assert run.exit_code == 3
     assert not run.having("failed")

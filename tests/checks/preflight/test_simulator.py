@@ -19,7 +19,6 @@ def built(system_packages, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setenv("BUILD_IMAGES_HOME", str(tmp_path_factory.mktemp("simulator")))
         (folder,) = set(pool.map(lambda _: simulator.built(), range(3)))
-        assert simulator.driver_folder() == folder / "driver"
     return folder
 
 
