@@ -119,8 +119,8 @@ def encode(evidence: Evidence) -> bytes:
     return msgspec.json.format(msgspec.json.encode(evidence), indent=2) + b"\n"
 
 
-def read(path: Path) -> Evidence:
-    return decode(read_limited(path, SIZE_LIMIT), str(path))
+def read(path: Path, *, pipe: bool = False) -> Evidence:
+    return decode(read_limited(path, SIZE_LIMIT, pipe=pipe), str(path))
 
 
 def folder(identity: str) -> Path:

@@ -24,6 +24,7 @@ from builder.doctor.scan import scan
 from builder.errors import BadInput
 from builder.matrix import libraries
 from builder.matrix.model import Matrix, Release
+from builder.system.files import read_text
 
 PROBE_SECONDS = 180
 # Make TensorFlow name the libraries that it misses, take little GPU memory, and write no caches.
@@ -94,8 +95,8 @@ def kernels(python: Python) -> Iterator[Python]:
     files = [file for folder in folders for file in sorted(folder.glob("kernels/*/kernel.json"))]
     for name, file in sorted({file.parent.name: file for file in reversed(files)}.items()):
         try:
-            spec = msgspec.json.decode(file.read_text("utf-8-sig"), type=_KernelSpec)
-        except (OSError, ValueError, msgspec.DecodeError):
+            spec = msgspec.json.decode(read_text(file, 2**20), type=_KernelSpec)
+        except (BadInput, msgspec.DecodeError):
             yield Python(label=f"kernel {name} ({file} cannot be read)", program=None)
             continue
         if spec.language.lower().startswith("python"):

@@ -5,15 +5,17 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import IO, Any
 
 import msgspec
+import webencodings
 
 from builder.errors import BadInput
-from builder.system.files import encoding_of
 
 PIECE = 2**16
-LIMIT = 2**28  # characters
+_LINE = 4096
+LIMIT = 2**28  # bytes
 # A larger notebook is read as escaped text, its code and all.
 NOTEBOOK_LIMIT = 2**24
 
@@ -55,30 +57,35 @@ class _Notebook(msgspec.Struct):
 
 
 def pieces(file: IO[bytes], source: str) -> Iterator[str]:
-    buffered = io.BufferedReader(file, PIECE)  # type: ignore[type-var]
-    start = buffered.peek(8)
-    encoding = encoding_of(start.replace(b"\0", b""))  # a log that was truncated in place starts with NULs
-    reader = io.TextIOWrapper(buffered, encoding, errors="replace")
-    text = reader.read(PIECE) + reader.readline(4096)
+    chunks = _chunks(file, source)
+    start = next(chunks, b"")
+    texts, _ = webencodings.iter_decode(chain([start], chunks), "utf-8", "replace")
+    text = next(texts, "")
     if start.startswith(_NOT_TEXT) or ("\0" in text and text.count("\ufffd") > len(text) / 4):
         raise BadInput(f"{source} is a picture, an archive or a program. Unpack it, or copy the output as text.")
     if re.match(r'\s*\{\s*"(cells|metadata|nbformat)"', text):
-        text += reader.read(NOTEBOOK_LIMIT)
+        text += "".join(islice(texts, NOTEBOOK_LIMIT // PIECE))
         text = _notebook(text) or text
-    blank, length, last = True, 0, ""
-    for stream in (io.StringIO(text), reader):
-        while piece := stream.read(PIECE):
-            # End at a line's end where there is one, so that the next piece starts with a whole prefix.
-            piece += stream.readline(4096)
-            length += len(piece)
-            if length > LIMIT:
-                raise BadInput(f"{source} is longer than {LIMIT >> 20} MiB. Give one run's output, or its `tail`.")
-            blank = blank and not piece.strip()
-            if piece != last:  # a program that is stuck prints the same for ever
-                yield clean(piece)
-            last = piece
+    head = io.StringIO(text)
+    blank, last = True, ""
+    for piece in chain(iter(lambda: head.read(PIECE) + head.readline(_LINE), ""), texts):
+        blank = blank and not piece.strip()
+        if piece != last:  # a program that is stuck prints the same for ever
+            yield clean(piece)
+        last = piece
     if blank:
         raise BadInput(f"{source} is empty. TensorFlow logs to stderr, so save its output with `> log.txt 2>&1`.")
+
+
+def _chunks(file: IO[bytes], source: str) -> Iterator[bytes]:
+    """Each ends at a line's end where there is one, so that the next starts with a whole prefix."""
+    length = 0
+    while chunk := file.read(PIECE):
+        chunk += file.readline(_LINE)
+        length += len(chunk)
+        if length > LIMIT:
+            raise BadInput(f"{source} is longer than {LIMIT >> 20} MiB. Give one run's output, or its `tail`.")
+        yield chunk
 
 
 def _notebook(text: str) -> str | None:
@@ -98,7 +105,7 @@ def _notebook(text: str) -> str | None:
 
 
 def clean(piece: str) -> str:
-    # Without its NULs, UTF-16 that has no mark, or was appended to other text, reads as ASCII.
+    # NULs come from a log that was truncated in place, and from PowerShell's `>>` onto other text.
     piece = piece.replace("\0", "")
     if '\\n"' in piece:  # JSON: Docker's log files, or part of a notebook
         piece = _BETWEEN_STRINGS.sub(r"\\n", piece)

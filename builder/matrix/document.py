@@ -71,7 +71,7 @@ class Node(NamedTuple):
 
 
 def read(path: Path) -> Node:
-    content = read_text(path, MAX_BYTES)
+    content = read_text(path, MAX_BYTES, pipe=True)
     try:
         events = yaml.parse(content, Loader=_Loader)
         roots = [_Reader(path, events).node(next(events), "", 0) for e in events if type(e) is yaml.DocumentStartEvent]

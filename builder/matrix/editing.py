@@ -7,14 +7,11 @@ from builder.errors import BadInput
 from builder.matrix.document import MAX_BYTES
 from builder.matrix.load import load
 from builder.matrix.model import Matrix
-from builder.system.files import read_text
+from builder.system.files import read_exact_text
 
 
 def text_of(path: Path) -> str:
-    text = read_text(path, MAX_BYTES)
-    if "\N{REPLACEMENT CHARACTER}" in text:
-        raise BadInput(f"{path} is not UTF-8 text, so writing it back would lose letters. Save it as UTF-8.")
-    return text
+    return read_exact_text(path, MAX_BYTES)
 
 
 def loaded(text: str) -> Matrix | None:

@@ -20,7 +20,7 @@ from builder.containers.registry.images import RemoteImage
 from builder.errors import BadInput, Failed
 from builder.matrix.model import Cell
 from builder.publish import tags
-from builder.system.files import as_text
+from builder.system.files import decode
 
 _MOST_FILES = 100_000
 _FIELD = re.compile(r'"(identity|digest|tag|build)"\s*:\s*"([\w:.-]{1,200})"')
@@ -62,7 +62,7 @@ def gather(paths: Iterable[Path]) -> tuple[dict[str, Evidence], list[Doubt]]:
         for file, problem in found or [(path, f"{path} holds no *.json file. Put the jobs' evidence there.")]:
             try:
                 if problem is None:
-                    records[str(file)] = evidence.read(file)
+                    records[str(file)] = evidence.read(file, pipe=file == path)
             except BadInput as error:
                 problem = str(error)
             if problem:
@@ -163,7 +163,7 @@ def _files(top: Path) -> Iterator[tuple[Path, str | None]]:
             elif not os.path.exists(path):
                 yield path, f"Cannot read {path}: it is out of reach, or a link to nothing."
             elif ".json" in path.name.lower():
-                yield path, None if path.is_file() else f"{path} is not a regular file."
+                yield path, None
 
 
 def _made_out(file: Path) -> Subject:
@@ -171,7 +171,7 @@ def _made_out(file: Path) -> Subject:
     with suppress(OSError):
         if file.is_file():
             with file.open("rb") as opened:
-                fields = _FIELD.findall(as_text(opened.read(evidence.SIZE_LIMIT)))
+                fields = _FIELD.findall(decode(opened.read(evidence.SIZE_LIMIT), "replace"))
             # Several records in one file may be of any image.
             if len(said := dict(fields)) == len(set(fields)):
                 tag, identity = said.get("tag"), said.get("identity")

@@ -1,11 +1,13 @@
 """Reading the user's files, and writing ours so that an interruption leaves no half of one."""
 
-import json
 import os
+import stat
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar, cast
+
+import webencodings
 
 from builder.errors import BadInput, Error
 
@@ -23,8 +25,11 @@ def write_atomic(path: Path, content: str | bytes, mode: int = 0o666) -> None:
         scratch.unlink(missing_ok=True)
 
 
-def read_limited(path: Path, limit: int) -> bytes:
+def read_limited(path: Path, limit: int, *, pipe: bool = False) -> bytes:
+    """`pipe` is for a path that the user gave, such as `<(…)`. A pipe that was found by name might never end."""
     try:
+        if not (pipe or stat.S_ISREG(path.stat().st_mode)):
+            raise BadInput(f"Cannot read {path}: it is not a regular file. Put the file in its place, or remove it.")
         with path.open("rb") as file:
             content = file.read(limit + 1)
     except OSError as error:
@@ -34,17 +39,23 @@ def read_limited(path: Path, limit: int) -> bytes:
     return content
 
 
-def encoding_of(start: bytes) -> str:
+def decode(content: bytes, errors: Literal["strict", "replace"] = "strict") -> str:
     """UTF-8, or what a byte-order mark says: Notepad writes one, and PowerShell's `>` writes UTF-16."""
-    return json.detect_encoding(start)
+    return cast(str, webencodings.decode(content, "utf-8", errors)[0])
 
 
-def as_text(content: bytes) -> str:
-    return content.decode(encoding_of(content), errors="replace")
+def read_text(path: Path, limit: int, *, pipe: bool = False) -> str:
+    """For files that people write, where a comment may hold a letter of a Windows code page."""
+    return decode(read_limited(path, limit, pipe=pipe), "replace")
 
 
-def read_text(path: Path, limit: int) -> str:
-    return as_text(read_limited(path, limit))
+def read_exact_text(path: Path, limit: int) -> str:
+    """For a lock, and for text that will be written back."""
+    try:
+        return decode(read_limited(path, limit))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8, or restore it.") from error
 
 
 def parse_json(content: bytes, shape: type[_T], damaged: Callable[[Exception], Error]) -> _T:
@@ -52,6 +63,6 @@ def parse_json(content: bytes, shape: type[_T], damaged: Callable[[Exception], E
     import msgspec  # slow to load, and `list` does without
 
     try:
-        return msgspec.json.decode(as_text(content), type=shape)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return msgspec.json.decode(decode(content), type=shape)
+    except (UnicodeDecodeError, msgspec.DecodeError, RecursionError) as error:
         raise damaged(error) from error

@@ -84,7 +84,7 @@ def test_json_that_is_nested_too_deeply(run, tmp_path, option):
     assert run(*option, tmp_path / "deep.json")[0] == 2
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_gives_the_same_in_each_encoding(run, tmp_path, encoding):
     staged = json.dumps([{"tag": TAG, "ok": True, "reference": DIGEST}])
     (tmp_path / "staged.json").write_text(staged, encoding=encoding)
