@@ -78,7 +78,11 @@ def run(settings: Settings) -> Session:
         (scratch / "progress.json").write_bytes(msgspec.json.encode(Progress()))
         # The session ends when its stdin closes, so it cannot outlive this process.
         with subprocess.Popen(
-            [*_LAUNCH, folder], stdin=subprocess.PIPE, stdout=output, stderr=output, env=env
+            [*_LAUNCH, folder],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=paths.without_current_folder(env),
         ) as child:
             try:
                 child.wait(_SESSION_SECONDS)

@@ -24,6 +24,7 @@ from builder.doctor.scan import scan
 from builder.errors import BadInput
 from builder.matrix import libraries
 from builder.matrix.model import Matrix, Release
+from builder.system import paths
 from builder.system.files import read_text
 
 PROBE_SECONDS = 180
@@ -125,7 +126,7 @@ def examine(python: Python, matrix: Matrix, *, work: bool) -> tuple[Probed, list
             done = subprocess.run(
                 [str(python.program), probe.__file__, needed, *["work"] * work],
                 # Keras writes its settings to its home on import.
-                env={**os.environ, **python.env, **_ENVIRONMENT, "KERAS_HOME": scratch},
+                env=paths.without_current_folder({**os.environ, **python.env, **_ENVIRONMENT, "KERAS_HOME": scratch}),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,

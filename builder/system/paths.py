@@ -1,6 +1,7 @@
 """Where shipped data is read from, and where caches and results go."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 _APP = "tf-gpu-images"
@@ -14,6 +15,12 @@ def from_variable(name: str) -> Path | None:
     """Service files, Dockerfiles and quotes all leave a `~` as it is."""
     value = os.environ.get(name)
     return Path(os.path.expanduser(value)).absolute() if value else None
+
+
+def without_current_folder(env: Mapping[str, str]) -> dict[str, str]:
+    """For a Python that we start. An empty entry of PYTHONPATH, or `.`, would import from wherever the user is."""
+    entries = env.get("PYTHONPATH", "").split(os.pathsep)
+    return {**env, "PYTHONPATH": os.pathsep.join(entry for entry in entries if os.path.normpath(entry) != ".")}
 
 
 def cache_dir() -> Path:
