@@ -17,16 +17,28 @@ from builder.lock.store import below
 from builder.matrix.hardware import smi
 from builder.matrix.model import Cell, Matrix
 from builder.platforms import execute
+from builder.platforms.execute import lifetime, setting
 from builder.project import candidates
 from builder.system import console
 
-_DOCKER_FAILED = 125
+
+def _once(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> str:
+    if len(set(values)) > 1:
+        raise click.BadParameter("it is given twice. Name all the GPUs in one, as in device=0,1.")
+    return values[0]
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.option("--image", "reference", metavar="REF", help="Run in this image as it is.")
-@click.option("--gpus", default="all", show_default=True, help="As for `docker run`, a CDI name, or none for the CPU.")
+@click.option(
+    "--gpus",
+    multiple=True,
+    default=["all"],
+    callback=_once,
+    show_default=True,
+    help="As for `docker run`, a CDI name, or none for the CPU.",
+)
 @click.option("--env", "variables", multiple=True, metavar="NAME[=VALUE]", help="Hand on or set a variable. Repeats.")
 @click.option("--mount", "mounts", multiple=True, metavar="PATH[:TARGET][:ro]", help="Share this path too. Repeats.")
 @click.option(
@@ -54,10 +66,12 @@ def command(
         raise BadInput(
             "`exec` prints no JSON of its own." if as_json else "--image goes without selectors and --base-image."
         )
+    if not words[0]:
+        raise BadInput("COMMAND is empty. Name a program, as in `exec -- python train.py`.")
     if gpus != NO_GPUS:
         gpu_access.request(gpus)
     project = selection.project_lock.absolute().parent.resolve() if selection.project_lock else None
-    chosen = execute.setting(variables, mounts, ports, project)
+    chosen = setting.read(variables, mounts, ports, project)
     client = engine.connect()
     if not shutil.which("docker") or client.api.base_url != "http+docker://localhost":
         raise Unavailable("`exec` shares your folder, so it needs the `docker` command and an engine on this machine.")
@@ -72,7 +86,7 @@ def command(
             if gpus != NO_GPUS:
                 first_use.require_working_gpu(client, image, gpus)
         status = execute.run(client, image, chosen, access, cell.wishes.code if cell and cell.wishes else (), words)
-        if status == _DOCKER_FAILED:
+        if status == lifetime.DOCKER_FAILED:
             with _never_on_the_cpu():
                 gpu_access.run_arguments(client, image.id, gpus, again=True)
     return status

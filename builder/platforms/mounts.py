@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import re
 
 _INSTALLED = ("cuda", "programs", "python", "tensorflow", "tf-gpu")
 # Shell patterns, since a kernel's launcher uses them too.
@@ -12,5 +13,10 @@ IMAGE_FOLDERS = (
 )
 
 
+def normalised(target: str) -> str:
+    """As the engine reads it. `normpath` alone keeps two slashes at the start."""
+    return os.path.normpath(re.sub("^/+", "/", target))
+
+
 def hides_the_image(target: str) -> bool:
-    return any(fnmatch.fnmatchcase(os.path.normpath(target), pattern) for pattern in IMAGE_FOLDERS)
+    return any(fnmatch.fnmatchcase(normalised(target), pattern) for pattern in IMAGE_FOLDERS)

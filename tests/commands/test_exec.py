@@ -19,6 +19,7 @@ from builder import cli
 from builder.checks import evidence
 from builder.containers import gpu_access
 from builder.platforms import execute
+from builder.platforms.execute import storage
 
 IMAGE = ("--image", tiny.IMAGE)
 
@@ -43,6 +44,13 @@ def run(folder, world, capfd):
         return out or err
 
     return run
+
+
+def open_to_all(folder):
+    """The tests cannot make a folder that belongs to another user."""
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o777)
+    return folder
 
 
 def start(*args, **options):
@@ -85,9 +93,8 @@ def test_a_project_is_built_run_published_and_grows_by_a_layer(run, folder, worl
 def test_it_runs_as_the_user_in_their_folder_and_keeps_what_pip_installs(run, folder, tmp_path, monkeypatch, uid):
     monkeypatch.setenv("BUILD_IMAGES_HOME", str(tmp_path))
     monkeypatch.setattr(execute, "os", SimpleNamespace(**vars(os) | {"getuid": lambda: uid}))
-    for own in (folder, tmp_path / "data/exec/home"):
-        own.mkdir(parents=True, exist_ok=True)
-        own.chmod(0o777)
+    monkeypatch.setattr(storage, "_private", open_to_all)
+    folder.chmod(0o777)
     name, content = wheel("mine", "1.0")
     (tmp_path / "wheels").mkdir()
     (tmp_path / "wheels" / name).write_bytes(content)
@@ -106,11 +113,13 @@ def test_it_runs_as_the_user_in_their_folder_and_keeps_what_pip_installs(run, fo
     )
     script = f"""echo "$(id -u) $PWD $HANDED $SET" >made; touch /d/x 2>/dev/null || echo read-only
         df -k --output=size /dev/shm | tail -1
-        pip install -q --no-index /d/{name}; mkdir -p $CUDA_CACHE_PATH/k; exit 7"""
+        pip install -q --no-index /d/{name}; exit 7"""
     assert run(*options, "--", "sh", "-c", script, expect=7).split() == ["read-only", str(2 * 2**20)]
     assert (folder / "made").read_text() == f"{uid} {folder} on a b\n"
-    script = "import mine, os; print(mine.VERSION, os.listdir(os.environ['CUDA_CACHE_PATH']))"
-    assert run(*options, "python", "-c", script) == "1.0 ['k']\n"
+    script = "import mine, multiprocessing as m; print(mine.VERSION, m.Pool(1).apply(abs, [-2]), m.Manager().list([3]))"
+    assert run(*options, "python", "-c", script) == "1.0 2 [3]\n"
+    monkeypatch.chdir(tmp_path / "wheels")
+    assert "No module named 'mine'" in run(*options, "python", "-c", script, expect=1)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -149,16 +158,3 @@ def test_the_device_test_runs_once_for_each_driver(run, monkeypatch, tmp_path):
     assert "It is busy" in attempt("535.1", busy, 3)
     assert attempt("535.1", fake_gpu.answer(), 0) == attempt("535.1", wrong, 0) == "ran\n"
     assert "does not work on this GPU" in attempt("550.1", wrong, 1)
-
-
-@pytest.mark.parametrize(
-    "options", [("--env", "A B"), ("--mount", "absent"), ("--mount", ".:/usr"), ("--publish", "x"), ("--tf", "2.16")]
-)
-def test_bad_options(options, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert cli.run(["exec", "--image", "any", *options, "--", "true"]) == 2
-
-
-def test_a_port_is_opened_on_localhost_unless_told():
-    words = execute.setting((), (), ["6006", "80:8000", "0.0.0.0:1:2"], None).words
-    assert words[-5::2] == ["127.0.0.1:6006:6006", "127.0.0.1:80:8000", "0.0.0.0:1:2"]

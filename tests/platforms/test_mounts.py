@@ -5,13 +5,13 @@ import re
 import pytest
 
 from builder.errors import BadInput
-from builder.platforms import execute
+from builder.platforms.execute import setting
 from builder.platforms.kernelspec import Kernel
 from builder.system import paths
 
 
 def for_exec(tmp_path, target):
-    return execute.setting([], [f"{tmp_path}:{target}"], [], None).words[-1]
+    return setting.read([], [f"{tmp_path}:{target}"], [], None).mounts[0].option
 
 
 def for_a_kernel(tmp_path, target):
