@@ -9,7 +9,7 @@ import requests
 
 from builder.build import buildkit_cache
 from builder.build.names import DOWNLOADS, PARENTS
-from builder.containers import engine, labels
+from builder.containers import engine, labels, origin
 from builder.containers.image import Image
 from builder.lock.store import below
 from builder.matrix.model import LOCAL_REPOSITORY, Cell
@@ -24,9 +24,28 @@ def remove(client: engine.Client, reference: str) -> bool:
     return True
 
 
+def is_ours(client: engine.Client, image: Image) -> bool:
+    """Whether this tool made the image for the name that it has. A user can commit, build or tag one under any name."""
+    repository, _, tag = image.reference.rpartition(":")
+    if repository == PARENTS and tag.startswith("base-"):
+        return image.identity.startswith(f"sha256:{tag.removeprefix('base-')}")
+    if repository == DOWNLOADS:
+        return image.labels.get(labels.KIND) == "downloads" or image.labels.get(labels.OWNER) == tag
+    if not (inputs := image.labels.get(labels.INPUTS)):
+        return False
+    if repository == PARENTS:
+        return tag.endswith(inputs[:12]) and not origin.is_committed(client, image)
+    return image.tag == tag and not origin.is_derived(client, image) and not origin.is_committed(client, image)
+
+
+def ours_among(client: engine.Client, references: Iterable[str]) -> list[str]:
+    images = (engine.find_image(client, reference) for reference in references)
+    return [image.reference for image in images if image and is_ours(client, image)]
+
+
 def drop_images(client: engine.Client, references: Iterable[str]) -> list[str]:
-    """Also frees their build cache, which would otherwise keep the layers. Returns the names that went."""
-    removed = [reference for reference in references if remove(client, reference)]
+    """Those that are ours, and their build cache, which would keep the layers. Returns the names that went."""
+    removed = [reference for reference in ours_among(client, references) if remove(client, reference)]
     buildkit_cache.release(client)
     return removed
 
@@ -38,7 +57,7 @@ def drop_if_untagged(client: engine.Client, image: Image) -> None:
 
 
 def own_references(client: engine.Client) -> list[str]:
-    """Our names for our images. An image built FROM one of ours inherits the labels, so they alone prove nothing."""
+    """Our names that are in use. Labels are inherited, so only `is_ours` tells whose image has one."""
     references = []
     for names, marks in engine.image_names(client):
         for reference in names:

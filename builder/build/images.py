@@ -6,13 +6,12 @@ from pathlib import Path
 from builder.build import buildkit, buildkit_cache, cleanup, parents
 from builder.build.base import Base
 from builder.build.downloads import Downloads
-from builder.build.downloads import micromamba_program as micromamba_program
 from builder.build.names import PARENTS, reference
 from builder.build.step import BuildStep
 from builder.checks.evidence import CHECKS_VERSION
-from builder.containers import engine, labels, origin
+from builder.containers import engine, labels
 from builder.containers.image import Image
-from builder.errors import Failed
+from builder.errors import BadInput, Failed
 from builder.lock.fetch import Fetcher
 from builder.system import console
 from builder.system.mutex import exclusive
@@ -32,8 +31,7 @@ class Builder:
         image = engine.find_image(self._client, reference(step, base))
         if not image or image.labels.get(labels.INPUTS) != step.inputs(base.image.identity):
             return None
-        # An image that a user built FROM it has the same labels.
-        return None if step.kind == "cell" and origin.is_derived(self._client, image) else image
+        return image if cleanup.is_ours(self._client, image) else None
 
     def missing(self, step: BuildStep | None, base: Base) -> list[BuildStep]:
         """The steps to build, in order."""
@@ -48,6 +46,8 @@ class Builder:
 
     def build(self, step: BuildStep, base: Base, log: Path, meanwhile: Callable[[], None] | None = None) -> Image:
         """`meanwhile` is called once this image needs no more downloads."""
+        for needed in self.missing(step, base):
+            self._replaced(reference(needed, base))
         shared = [link for link in step.chain() if link.kind in ("stack", "shared")]
         if self._share_parents:
             for link in shared:
@@ -80,7 +80,6 @@ class Builder:
 
     def _make(self, step: BuildStep, base: Base, inputs: str, log: Path, meanwhile: Callable[[], None] | None) -> Image:
         name = reference(step, base)
-        replaced = engine.find_image(self._client, name)
         # A job cannot read its image's labels. This tells it which build of the cell it runs in.
         stamp = {"tf-gpu/build": inputs.encode()} if step.kind == "cell" else {}
         with self._downloads.sending(step, inputs) as arrived:
@@ -95,6 +94,7 @@ class Builder:
             arguments["DOWNLOADS"] = arrived()
             if meanwhile:
                 meanwhile()
+            replaced = self._replaced(name)  # again, as the downloads may have taken minutes
             with buildkit_cache.noted(self._client), console.step(step.name, "build"):
                 buildkit.build(
                     self._client,
@@ -114,8 +114,21 @@ class Builder:
             cleanup.drop_if_untagged(self._client, replaced)
         return image
 
+    def _replaced(self, name: str) -> Image | None:
+        """Our earlier image of this name. Raises if a user's image would lose its only name."""
+        image = engine.find_image(self._client, name)
+        if image is None or cleanup.is_ours(self._client, image):
+            return image
+        if len(self._client.images.get(image.id).tags) < 2:
+            raise BadInput(
+                f"Nothing was built, as {name} is an image that this tool did not make, and it would be lost. "
+                f"Give it a name of its own with `docker tag {name} NAME`, or remove it with `docker rmi {name}`."
+            )
+        return None
+
     def _name_base(self, base: Base) -> str:
         """FROM cannot take an image ID, and the user's tag could move during the build."""
         tag = f"base-{base.image.identity.removeprefix('sha256:')[:12]}"
+        self._replaced(f"{PARENTS}:{tag}")
         self._client.api.tag(base.image.id, PARENTS, tag)
         return f"{PARENTS}:{tag}"

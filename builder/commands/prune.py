@@ -17,13 +17,14 @@ def command(selection: options.Selection, as_json: bool, keep_downloads: bool, d
     """Remove the selected images, the shared layers that no other image needs, and their build cache.
 
     With --all, remove every image of this tool and its downloads too. Evidence, logs and locks always stay,
-    as do base images and anything that a container uses.
+    as do base images, your own images and anything that a container uses.
     """
     client = engine.connect()
     with engine.translated_errors():
         chosen = cleanup.own_references(client)
         if selection.narrowed:
             chosen = cleanup.only_for(chosen, selection.cells) + cleanup.unused_layers(client, chosen, selection.cells)
+        named, chosen = chosen, cleanup.ours_among(client, chosen)
         if not dry_run:
             sandbox.sweep(client)
         removed = chosen if dry_run else cleanup.drop_images(client, chosen)
@@ -34,5 +35,6 @@ def command(selection: options.Selection, as_json: bool, keep_downloads: bool, d
     else:
         lines = [f"{'Would remove' if dry_run else 'Removed'} {reference}" for reference in removed]
         lines += [f"Kept {reference}: it is in use" for reference in in_use]
+        lines += [f"Kept {reference}: this tool did not make it" for reference in named if reference not in chosen]
         lines += [f"Removed {freed / 1e9:.1f} GB of downloads"] if freed else []
         console.show("\n".join(lines) or "There is nothing to remove.")

@@ -13,9 +13,19 @@ def ends_elsewhere(history: Sequence[str]) -> bool:
 
 
 def is_derived(client: engine.Client, image: Image) -> bool:
+    return ends_elsewhere(_history(client, image, "CreatedBy"))
+
+
+def is_committed(client: engine.Client, image: Image) -> bool:
+    """Whether something other than BuildKit added to what BuildKit made. This needs no labels, which parents lack."""
+    by_buildkit = [comment.startswith("buildkit.") for comment in _history(client, image, "Comment")]
+    return any(by_buildkit) and not by_buildkit[-1] and not engine.podman_version(client)
+
+
+def _history(client: engine.Client, image: Image, key: str) -> list[str]:
     with engine.translated_errors():
         history = client.api.history(image.id)  # type: ignore[no-untyped-call]
-    return ends_elsewhere([entry.get("CreatedBy") or "" for entry in reversed(history)])
+    return [entry.get(key) or "" for entry in reversed(history)]
 
 
 def created(client: engine.Client, image: Image) -> str | None:
