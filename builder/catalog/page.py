@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import get_args
 
 import jinja2
@@ -13,7 +14,25 @@ from builder.matrix.hardware.gpus import MODELS
 from builder.matrix.model import version
 
 FORMAT = 1
+DATA, PAGE = "catalog.json", "index.html"
 _MARKS = {"verified": "✔", "preflight only": "●", "failed": "✘", "withdrawn": "↩", "excluded": "⊘", "not built": "·"}
+
+
+class _Stored(msgspec.Struct, frozen=True):
+    repository: str | None
+    cells: list[Listing]
+
+
+def recognised(folder: Path) -> list[str]:
+    """The files of a catalog in `folder` that are just what its own data gives, and so hold no edit."""
+    data, page = (path.read_bytes() if path.is_file() else b"" for path in (folder / DATA, folder / PAGE))
+    try:
+        stored = msgspec.json.decode(data, type=_Stored)
+        if msgspec.json.encode(as_json(stored.cells, stored.repository)) != data:
+            return []
+        return [DATA, PAGE] if as_html(stored.cells, stored.repository).encode() == page else [DATA]
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return []
 
 
 def as_json(listings: Sequence[Listing], repository: str | None) -> dict[str, object]:

@@ -12,9 +12,9 @@ from builder.errors import BadInput
 from builder.lock.store import Locks
 from builder.matrix.load import load
 from builder.pipeline import results
+from builder.platforms.output import write
 from builder.publish.repository import choose_repository
 from builder.system import console, paths
-from builder.system.files import write_atomic
 
 
 @click.command("catalog")
@@ -27,10 +27,17 @@ from builder.system.files import write_atomic
 )
 @click.option("--results", "results_file", type=options.FILE, help="From --record. Default: images/results.json.")
 @click.option("--markdown", is_flag=True, help="Print the grid as a Markdown table, and write nothing.")
+@click.option("--force", is_flag=True, help="Replace files that you have written or edited.")
 @options.repo
 @options.common
 def command(
-    output: Path, results_file: Path | None, markdown: bool, repo: str | None, matrix_file: Path | None, as_json: bool
+    output: Path,
+    results_file: Path | None,
+    markdown: bool,
+    force: bool,
+    repo: str | None,
+    matrix_file: Path | None,
+    as_json: bool,
 ) -> None:
     """Write index.html and catalog.json: every cell, its state and its evidence.
 
@@ -49,9 +56,12 @@ def command(
         console.show(page.as_markdown(listings))
         return
     content = page.as_json(listings, repository)
-    write_atomic(output / "catalog.json", msgspec.json.encode(content))
-    write_atomic(output / "index.html", page.as_html(listings, repository))
+    files: dict[str, str | bytes] = {
+        page.DATA: msgspec.json.encode(content),
+        page.PAGE: page.as_html(listings, repository),
+    }
+    write(output, files, force=force, ours=page.recognised(output))
     if as_json:
         console.show_json(content)
     else:
-        console.show(f"Wrote {output / 'index.html'}: {page.summary(listings)}")
+        console.show(f"Wrote {output / page.PAGE}: {page.summary(listings)}")

@@ -1,15 +1,17 @@
 """Rendering files for the user to keep, and writing them without losing the user's edits."""
 
 import hashlib
+import os
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import jinja2
 import msgspec
 
-from builder.errors import BadInput
+from builder.build.overwriting import refuse_to_lose, require_room
 from builder.lock.cache import hash_of
 from builder.system.files import write_atomic
 
@@ -36,34 +38,52 @@ def render(template: str, **values: object) -> str:
     return _templates.get_template(f"{template}.j2").render(values)
 
 
-def write(folder: Path, files: Mapping[str, Content], *, force: bool, replacing: Sequence[str] = ()) -> list[Path]:
+def write(
+    folder: Path,
+    files: Mapping[str, Content],
+    *,
+    force: bool,
+    replacing: Sequence[str] = (),
+    ours: Collection[str] = (),
+) -> list[Path]:
     """Write all the files, or none if one of them holds something that we did not write.
 
     In the subfolders `replacing`, what we wrote before and no longer need is removed, unless it was edited.
+    `ours` are files that the caller knows for its own, in a folder where we have kept no record of them.
     """
-    if folder.exists() and not folder.is_dir():
-        raise BadInput(f"{folder} is not a folder. Choose another.")
-    before = _written(folder)
+    for name in (*files, _RECORD):
+        require_room(folder / name)
+    before = {name: _hash(folder / name) for name in ours} | _written(folder)
     after = {name: _hash(content) for name, content in files.items()}
-    ours = [*after, *(name for name in before if name.startswith(tuple(replacing)))]
-    present = {name: _hash(folder / name) for name in dict.fromkeys(ours) if (folder / name).exists()}
-    edited = [str(folder / name) for name in files if present.get(name) not in (None, before.get(name), after[name])]
-    if edited and not force:
-        raise BadInput(
-            f"Nothing was written, as your changes would be lost: {', '.join(edited)}. Add --force to replace."
-        )
+    names = dict.fromkeys([*after, *(name for name in before if name.startswith(tuple(replacing)))])
+    present = {name: _hash(folder / name) for name in names if (folder / name).is_file()}
+    # We write no links, so one is the user's, wherever it leads.
+    links = {name for name in names if (folder / name).is_symlink()}
+    unedited = {name for name in present.keys() - links if present[name] == before.get(name)}
+    changing = [name for name in files if present.get(name) != after[name]]
+    if not force:
+        refuse_to_lose([folder / name for name in changing if name not in unedited and os.path.lexists(folder / name)])
     for name, content in files.items():
-        if not isinstance(content, Path):
+        if isinstance(content, Path):
+            if name in changing:
+                _copy(content, folder / name)
+        elif name in changing or name not in links:
             write_atomic(folder / name, content, mode=0o777 if content[:2] in ("#!", b"#!") else 0o666)
-        elif present.get(name) != after[name]:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(content, scratch := folder / f"{name}.part")
-            scratch.replace(folder / name)
-    for name in present.keys() - after:
-        if present[name] == before[name] and (folder / name).resolve().is_relative_to(folder.resolve()):
+    for name in unedited - after.keys():
+        if (folder / name).resolve().is_relative_to(folder.resolve()):
             (folder / name).unlink()
     write_atomic(folder / _RECORD, msgspec.json.encode(_Written(format=1, sha256=before | after)))
     return [folder / name for name in files]
+
+
+def _copy(source: Path, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        shutil.copyfile(source, scratch)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
 def _written(folder: Path) -> dict[str, str]:

@@ -26,13 +26,15 @@ def test_every_cell_is_locked_and_its_dockerfile_is_committed():
     assert cli.run(["render", "--check"]) == 0
 
 
-def test_check_notices_an_edit_and_a_stray_and_render_mends_both(copy, tmp_path, capsys):
+def test_check_notices_an_edit_and_a_stray_and_force_mends_both(copy, tmp_path, capsys):
     edited, stray = tmp_path / "images/tools/Dockerfile", tmp_path / "images/gone/Dockerfile"
     shutil.copytree(edited.parent, stray.parent)
     edited.write_text("FROM scratch\n")
     assert cli.run(["render", "--check", "--json", "--matrix", copy]) == 1
     assert json.loads(capsys.readouterr().out) == {"outdated": [str(edited), str(stray)]}
-    assert cli.run(["render", "--matrix", copy]) == 0
+    assert cli.run(["render", "--matrix", copy]) == 2
+    assert stray.exists() and f"would be lost: {edited}." in capsys.readouterr().err
+    assert cli.run(["render", "--force", "--matrix", copy]) == 0
     assert edited.read_text() == (IMAGES / "tools/Dockerfile").read_text()
     assert not stray.parent.exists()
 
