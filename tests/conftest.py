@@ -16,7 +16,18 @@ from builder.containers import engine
 
 pytest_plugins = ["small_images"]
 ROOT = Path(__file__).resolve().parent.parent
-_PROGRAMS = ("apptainer", "cc", "chromium", "cosign", "docker-registry", "gcc", "google-chrome", "htpasswd", "skopeo")
+_PROGRAMS = (
+    "apptainer",
+    "bwrap",
+    "cc",
+    "chromium",
+    "cosign",
+    "docker-registry",
+    "gcc",
+    "google-chrome",
+    "htpasswd",
+    "skopeo",
+)
 
 os.environ["PATH"] = os.pathsep.join([str(ROOT / ".tools/bin"), os.environ["PATH"]])
 # A shell starts background jobs with SIGINT ignored, which the commands under test would inherit.

@@ -11,6 +11,7 @@ from builder.lock.model import File, Lock, located
 from builder.lock.store import Locks, below
 from builder.matrix import companions
 from builder.matrix.model import Cell, Stack, version
+from builder.project.extra import added_to
 
 PROGRAMS = "/opt/programs"
 
@@ -18,12 +19,12 @@ PROGRAMS = "/opt/programs"
 def replaced_by(locks: Locks, cell: Cell) -> frozenset[str]:
     """The packages of the cell below that the addition installs anew."""
     installed = locks.installed(below(cell))
-    added = {file.name for file in _added(locks.addition(cell), installed)}
+    added = {file.name for file in _added(added_to(locks, cell), installed)}
     return frozenset(file.name for file in installed if file.name in added)
 
 
 def plan_addition(locks: Locks, cell: Cell, parent: BuildStep, tools: BuildStep, replaced: frozenset[str]) -> BuildStep:
-    lock = locks.addition(cell)
+    lock = added_to(locks, cell)
     conda = [file for file in lock.files if file.source == "conda"]
     packages = _added(lock, locks.installed(below(cell)))
     stack, requested = cell.stack, lock.requested
@@ -54,7 +55,7 @@ def plan_addition(locks: Locks, cell: Cell, parent: BuildStep, tools: BuildStep,
         ),
         downloads=in_folder("packages", packages) | in_folder("conda", conda),
         context=scripts("bytecode.py")
-        | {DESCRIPTION: description_of(cell, stack, requested, lock.incidental)}
+        | {DESCRIPTION: description_of(cell, stack, requested, lock.incidental, lock.excused)}
         | variant_files(cell.variant_name),
         parent=parent,
         tools=tools,
@@ -63,10 +64,8 @@ def plan_addition(locks: Locks, cell: Cell, parent: BuildStep, tools: BuildStep,
 
 def _added(lock: Lock, installed: Sequence[File]) -> list[File]:
     """The cell below may have other versions today than when the lock was made."""
-    have = {(file.name, file.version) for file in installed}
-    return [
-        file for file in lock.files if file.source != "conda" and (file.origin or (file.name, file.version) not in have)
-    ]
+    have = {file.sha256 for file in installed}
+    return [file for file in lock.files if file.source != "conda" and file.sha256 not in have]
 
 
 def _layers(

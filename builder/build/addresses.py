@@ -9,13 +9,15 @@ from urllib.parse import quote, urlsplit, urlunsplit
 from builder.errors import Unavailable
 from builder.lock.fetch import Fetcher
 from builder.lock.model import File
+from builder.lock.sources.links import is_remote
 from builder.lock.sources.settings import read_settings
-from builder.lock.sources.web import WebSession, host
+from builder.lock.sources.web import WebSession, host, netloc
+from builder.system.secrets import redact
 
 
 @dataclass(frozen=True, kw_only=True)
 class Address:
-    url: str  # with no credential
+    url: str  # if public, with no credential
     public: bool
 
 
@@ -23,7 +25,7 @@ def without_credentials(url: str) -> str:
     """Drops a login, a signed query and conda's /t/TOKEN/. Escapes what a Dockerfile would not take as text."""
     parts = urlsplit(url)
     path = re.sub(r"^(/conda)?/t/[^/]+(?=/)", r"\1", parts.path)
-    return urlunsplit((parts.scheme, quote(host(url), safe=":[]"), quote(path, safe="/%+!@:=,"), "", ""))
+    return urlunsplit((parts.scheme, quote(netloc(url), safe=":[]"), quote(path, safe="/%+!@:=,"), "", ""))
 
 
 def find(fetcher: Fetcher, files: Iterable[File]) -> dict[File, Address]:
@@ -35,10 +37,13 @@ def find(fetcher: Fetcher, files: Iterable[File]) -> dict[File, Address]:
 
     sessions = {"pypi": stranger(settings.certificates), "conda": stranger(settings.conda_certificates)}
 
-    def one(file: File) -> Address:
+    def one(file: File) -> Address | None:
         session, given = fetcher.locate(file)
+        if not is_remote(given):
+            return None
         url = without_credentials(given)
-        if _is_public(sessions[file.source], url):
+        # Anyone can download from an address that holds a token, so that alone does not make it public.
+        if redact(url) == url and _is_public(sessions[file.source], url):
             return Address(url=url, public=True)
         # With the login, a file that is missing and a server that is down show as what they are.
         with session.get(given, headers={"Range": "bytes=0-0"}, stream=True) as response:
@@ -49,7 +54,7 @@ def find(fetcher: Fetcher, files: Iterable[File]) -> dict[File, Address]:
     served = [file for file in files if file.source in sessions]
     pool = ThreadPoolExecutor(8)
     try:
-        return dict(zip(served, pool.map(one, served), strict=True))
+        return {file: found for file, found in zip(served, pool.map(one, served), strict=True) if found}
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -27,12 +27,20 @@ def labels_of(cell: Cell, stack: Stack | None = None) -> dict[str, str]:
 
 
 def description_of(
-    cell: Cell, stack: Stack | None = None, packages: Sequence[str] = (), incidental: Sequence[str] = ()
+    cell: Cell,
+    stack: Stack | None = None,
+    packages: Sequence[str] = (),
+    incidental: Sequence[str] = (),
+    excused: Sequence[str] = (),
 ) -> bytes:
-    """`packages` are those that a user asked for, and `incidental` those of them that only a snapshot lists."""
+    """`packages` are those that a user asked for, and `incidental` those of them that only a snapshot lists.
+
+    Packages may lack the `excused`, or have other versions of them than they require, as the project says so.
+    """
     loaded = replace(cell, stack=stack or cell.stack)
     described = loaded.describe() | {"tag": cell.tag}
     facts = {"format": 1} | {key: described[key] for key in ("tag", "tf", "cuda", "cudnn", "python", "variant")}
     gpus = {capability: cell_support(loaded, capability).level for capability in CAPABILITIES}
-    added = {key: names for key, names in (("packages", packages), ("incidental", incidental)) if names}
+    lists = {"packages": packages, "incidental": incidental, "excused": excused}
+    added = {key: names for key, names in lists.items() if names}
     return json.dumps({**facts, "gpus": gpus, **added}, indent=2).encode() + b"\n"

@@ -22,7 +22,7 @@ def _inputs(_context: click.Context, _option: click.Parameter, values: tuple[str
 
 
 @click.command("azureml")
-@options.selectors(optional=True)
+@options.selectors(optional=True, purpose="build")
 @job_files.file_options(folder="azureml")
 @click.option("--compute", metavar="NAME", help="Run the jobs on this cluster or instance.  [default: serverless]")
 @click.option("--azure-vm", metavar="SIZE", help=f"The size of jobs and deployments.  [default: {azureml.DEFAULT_VM}]")

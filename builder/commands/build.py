@@ -9,7 +9,7 @@ from builder.publish.repository import choose_repository
 
 
 @click.command("build")
-@options.selectors()
+@options.selectors(purpose="build")
 @building.options
 @click.option("--parents-only", is_flag=True, help="Build only the layers that images share.")
 def command(

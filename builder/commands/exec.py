@@ -45,7 +45,7 @@ def _once(_context: click.Context, _option: click.Parameter, values: tuple[str, 
     "--publish", "ports", multiple=True, metavar="[HOST_PORT:]PORT", help="Open a port on localhost. Repeats."
 )
 @options.base_image
-@options.selectors(optional=True, here=lambda others: not others["reference"])
+@options.selectors(optional=True, purpose="build", here=lambda others: not others["reference"])
 def command(
     selection: options.Selection,
     as_json: bool,
@@ -59,7 +59,8 @@ def command(
 ) -> int:
     """Run COMMAND as you, in this folder, with the GPU. What is missing is built and checked first.
 
-    The image is that of the project in this folder, unless --project, --tf, --tag or --image names another.
+    The image is that of the project in this folder or in --project, and selectors narrow its choice.
+    With no project, --tf or --tag names the image. --image runs in another as it is.
     It never falls back to the CPU: with no GPU it exits 3. Once COMMAND has started, it exits as that does.
     """
     if as_json or (reference and (selection.cells or base_image)):

@@ -14,7 +14,7 @@ from builder.system import console
 
 
 @click.command("export")
-@options.selectors()
+@options.selectors(purpose="build")
 @click.option(
     "--output", "folder", type=click.Path(file_okay=False, path_type=Path), required=True, help="The folder to write."
 )

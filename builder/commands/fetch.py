@@ -14,7 +14,7 @@ from builder.system import console
 
 
 @click.command("fetch")
-@options.selectors()
+@options.selectors(purpose="build")
 def command(selection: options.Selection, as_json: bool) -> None:
     """Download and verify every file of the selected images. After this, building them needs no package index."""
     sources = Sources()

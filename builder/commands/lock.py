@@ -10,7 +10,7 @@ from builder.system import console
 
 
 @click.command("lock")
-@options.selectors()
+@options.selectors(purpose="lock")
 @click.option("--upgrade", is_flag=True, help="Resolve again what is already locked.")
 def command(selection: options.Selection, as_json: bool, upgrade: bool) -> None:
     """Pin every file of the selected cells by SHA-256, in images/locks beside the matrix.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -15,6 +15,9 @@ from builder.matrix.model import LOCAL_REPOSITORY, Cell, Matrix, Release
 from builder.matrix.select import Selectors, select, select_tag
 from builder.matrix.wishes import Wishes
 from builder.publish.repository import choose_repository
+
+if TYPE_CHECKING:
+    from builder.project import Purpose
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -68,17 +71,25 @@ _SELECTORS = (
     click.option("--extra-requirements", type=FILE, help="Add these packages, under a tag of their own."),
     click.option("--conda", multiple=True, metavar="NAME", help="Add programs or libraries from conda-forge."),
     click.option("--keras", type=click.Choice(["2", "3"]), help="2 makes tf.keras Keras 2, from TensorFlow 2.16 on."),
+    click.option("--relax", is_flag=True, help="Accept the nearest version for your pins that cannot be met."),
+    click.option("--trust", is_flag=True, help="Run packages' set-up code even on a machine with no sandbox."),
     click.option("--all", "everything", is_flag=True, help="Every release."),
 )
 _VALUES = ("tf", "python", "cuda", "cudnn", "variant")
 
 
 def selectors(
-    *, default_all: bool = False, optional: bool = False, here: Callable[[dict[str, Any]], bool] = lambda _: False
+    *,
+    default_all: bool = False,
+    optional: bool = False,
+    purpose: "Purpose" = "look",
+    only_looks: Callable[[dict[str, Any]], bool] = lambda _: False,
+    here: Callable[[dict[str, Any]], bool] = lambda _: False,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Adds the selectors and the common options. Passes `selection`, which may be empty if `optional`, and `as_json`.
 
-    `here` tells from the other options whether, with no release named, the project in this folder is meant.
+    From the other options, `only_looks` tells whether the `purpose` is off this time, and `here` whether a project in
+    this folder is meant.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -88,27 +99,44 @@ def selectors(
             project: Path | None,
             extra_requirements: Path | None,
             keras: str | None,
+            relax: bool,
+            trust: bool,
             everything: bool,
             **options: Any,
         ) -> Any:
+            if trust:
+                from builder.lock.isolation import trusted
+
+                click.get_current_context().with_resource(trusted())
+            used_for: Purpose = "look" if only_looks(options) else purpose
             values = {flag: _split(options.pop(flag)) for flag in _VALUES}
             tags, versions = _split(options.pop("tag")), any(values[flag] for flag in values if flag != "variant")
             conda = [name for given in options.pop("conda") for name in re.split(r",(?=\s*[A-Za-z_])", given)]
             matrix, wanted = load(matrix_file), Selectors(**values, wishes=None, extra_requirements=())
             narrowed = bool(tags or any(values.values()) or project or extra_requirements or conda or keras)
-            if here(options) and not (project or values["tf"] or tags or everything or extra_requirements):
-                project = Path()
-            if tags and (versions or project):
+            if tags and (versions or (project and not here(options))):
                 raise BadInput("--tag names an image. Use it without --tf, --python, --cuda, --cudnn and --project.")
+            if here(options) and not project:
+                project = _this_folder(named=bool(values["tf"] or tags or everything or extra_requirements))
             if project:
                 if extra_requirements:
-                    raise BadInput(
-                        "--project reads the project's own files. Put the extra requirements in one of them."
-                    )
-                selection = _project(matrix, project, wanted, conda, keras, bool(options.get("upgrade")))
+                    raise BadInput("A project's own files are read. Put the extra requirements in one of them.")
+                wanted, upgrade = _of_tags(matrix, tags, wanted), bool(options.get("upgrade"))
+                selection = _project(
+                    matrix,
+                    project,
+                    wanted,
+                    used_for,
+                    conda=conda,
+                    keras=int(keras or 0) or None,
+                    upgrade=upgrade,
+                    relax=relax,
+                )
                 return function(selection=selection, **options)
             if everything or default_all or versions or tags:
                 wanted = _with_additions(wanted, extra_requirements, conda, keras)
+                if wanted.wishes:
+                    wanted.wishes.relax, wanted.wishes.looking = relax, used_for == "look"
                 by_tag = {cell.tag: cell for tag in tags for cell in select_tag(matrix, tag, wanted, _find_patch)}
                 cells = list(by_tag.values()) or select(matrix, wanted, _find_patch)
             elif optional and not narrowed:
@@ -136,26 +164,46 @@ def _find_patch(sibling: Release, tf: str) -> Release:
     return find_patch(sibling, tf)
 
 
-def _project(
-    matrix: Matrix, folder: Path, wanted: Selectors, conda: list[str], keras: str | None, upgrade: bool
-) -> Selection:
-    from builder.project import LOCK_NAME, open_project
+def _this_folder(*, named: bool) -> Path | None:
+    """Selectors narrow a project's choice. Only where there is none do they name a plain image."""
+    from builder.project.reading import is_project
 
-    lock = folder / LOCK_NAME
-    before = lock.read_bytes() if lock.is_file() else None
-    cell = open_project(matrix, folder, wanted, conda=conda, keras=int(keras or 0) or None, upgrade=upgrade)
-    return Selection(
-        matrix=matrix, cells=[cell], narrowed=True, project_lock=lock, relocked=lock.read_bytes() != before
+    return Path() if is_project(Path()) or not named else None
+
+
+def _of_tags(matrix: Matrix, tags: tuple[str, ...], wanted: Selectors) -> Selectors:
+    """The selectors that narrow a project's choice to the cell of a tag."""
+    if not tags:
+        return wanted
+    cell, *others = dict.fromkeys(each.tag for tag in tags for each in select_tag(matrix, tag, wanted, _find_patch))
+    if others:
+        raise BadInput("A project has one image. Give one --tag.")
+    (found,) = select_tag(matrix, cell, Selectors(), _find_patch)
+    stack, variant = found.stack, found.variant_name or "none"
+    return Selectors(
+        tf=[found.release.tf], python=[found.python], cuda=[stack.cuda], cudnn=[stack.cudnn], variant=[variant]
     )
+
+
+def _project(matrix: Matrix, folder: Path, wanted: Selectors, purpose: "Purpose", **options: Any) -> Selection:
+    from builder.project import open_project
+    from builder.project.stored import LOCK_NAME
+
+    def version_of(path: Path) -> bytes | None:
+        return path.read_bytes() if purpose == "lock" and path.is_file() else None
+
+    before = version_of(lock := folder / LOCK_NAME)
+    cell = open_project(matrix, folder, wanted, purpose=purpose, **options)
+    return Selection(matrix=matrix, cells=[cell], narrowed=True, project_lock=lock, relocked=version_of(lock) != before)
 
 
 def _with_additions(wanted: Selectors, path: Path | None, conda: list[str], keras: str | None) -> Selectors:
     if not (path or conda or keras == "2"):
         return wanted
     from builder.project import add_options
-    from builder.project.requirements import read_wishes
+    from builder.project.reading import read_requirements
 
-    wishes = read_wishes(path) if path else Wishes()
+    wishes = read_requirements(path) if path else Wishes()
     add_options(wishes, conda, 2 if keras == "2" else None)
     return replace(wanted, extra_requirements=wishes.request(), wishes=wishes)
 

@@ -10,7 +10,7 @@ from builder.system import console, paths
 
 
 @click.command("render")
-@options.selectors(default_all=True)
+@options.selectors(default_all=True, purpose="build", only_looks=lambda others: others["check"])
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 if a Dockerfile or lock is out of date.")
 @click.option("--force", is_flag=True, help="Replace Dockerfiles that you have written or edited.")
 def command(selection: options.Selection, as_json: bool, check: bool, force: bool) -> int:

@@ -16,7 +16,7 @@ from builder.system import console, paths
 
 
 @click.command("run")
-@options.selectors()
+@options.selectors(purpose="build", only_looks=lambda others: others["dry_run"])
 @building.options
 @click.option("--push", metavar="REPO", callback=building.repository, help="Publish what passes on a GPU.")
 @publishing.move_tags

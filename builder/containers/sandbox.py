@@ -13,7 +13,7 @@ from pathlib import Path
 
 import docker.errors
 import requests
-from docker.types import DeviceRequest
+from docker.types import DeviceRequest, Mount
 
 from builder.containers import engine, gpu_ways, labels, phrases
 from builder.errors import Failed, Unavailable
@@ -166,8 +166,12 @@ def started(
     user: str | None = None,
     read_only: bool = False,
     gpus: DeviceRequest | None = None,
+    shown: Sequence[str] = (),
 ) -> Iterator[Container]:
-    """A running container with no network and no entrypoint. A read-only one can write to /tmp."""
+    """A running container with no network and no entrypoint. A read-only one can write to /tmp.
+
+    It can read the paths of this machine that are `shown`.
+    """
     api = client.api
     runtime = gpu_ways.runtime(gpus)
     name = f"tf-gpu-check-{uuid.uuid4().hex[:12]}"
@@ -189,6 +193,9 @@ def started(
                     network_mode="none",
                     read_only=read_only,
                     tmpfs={"/tmp": "exec,mode=1777"} if read_only else None,
+                    mounts=[Mount(path, path, type="bind", read_only=True) for path in shown],
+                    # SELinux would deny it the GPUs and those paths.
+                    security_opt=["label=disable"] if gpus or shown else None,
                     shm_size=gpu_ways.SHARED_MEMORY,
                     runtime=runtime,
                     device_requests=[gpus] if gpus and not runtime else None,
@@ -206,6 +213,28 @@ def started(
             yield container
     finally:
         _remove(client, name)
+
+
+@contextmanager
+def of_host_files(client: engine.Client, shown: Sequence[str]) -> Iterator[Container]:
+    """A container that needs no image: it has nothing but these paths of this machine, to read."""
+    if client.api.base_url != "http+docker://localhost":
+        raise Unavailable("The engine is on another machine.")
+    empty = io.BytesIO()
+    with tarfile.open(fileobj=empty, mode="w") as tar:
+        tar.addfile(tarfile.TarInfo(uuid.uuid4().hex))  # so that no other run has the same image
+    with engine.translated_errors():
+        name = f"tf-gpu-empty:{uuid.uuid4().hex[:12]}"
+        client.api.import_image_from_data(empty.getvalue(), *name.split(":"))
+        # The root of a rootless engine is the user.
+        rootless = "name=rootless" in (client.info().get("SecurityOptions") or ())
+    try:
+        user = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+        with started(client, name, user=user, read_only=True, shown=shown) as container:
+            yield container
+    finally:
+        with suppress(requests.RequestException):
+            client.api.remove_image(name)
 
 
 @contextmanager

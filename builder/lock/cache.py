@@ -4,17 +4,21 @@ import hashlib
 import os
 import re
 import shutil
+import uuid
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 from filelock import Timeout
 
 from builder.errors import BadInput
 from builder.system import paths
+from builder.system.files import write_atomic
 from builder.system.mutex import exclusive
 
 _DEFAULT_GB = "20"
+_LARGE = 4 * 2**20
 
 
 def folder() -> Path:
@@ -53,14 +57,34 @@ def clear() -> int:
     for partial in folder().glob("*.part"):
         with suppress(Timeout), exclusive(partial.stem).acquire(timeout=0):
             partial.unlink(missing_ok=True)
-    for name in ("pythons", "repodata", "uv"):
+    for name in ("hashes", "metadata", "pythons", "repodata", "uv"):
         shutil.rmtree(paths.cache_dir() / name, ignore_errors=True)
     return trim(0)
 
 
-def hash_of(path: Path) -> "hashlib._Hash":
-    digest = hashlib.sha256()
+def keep(archive: Path) -> str:
+    """Move a file into the cache. Returns its SHA-256."""
+    sha256 = hash_of(archive).hexdigest()
+    folder().mkdir(parents=True, exist_ok=True)
+    shutil.move(archive, partial := folder() / f"{uuid.uuid4().hex}.tmp")
+    partial.replace(path(sha256))
+    return sha256
+
+
+def sha256_of(path: Path) -> str:
+    """Of a user's file, at every run. A large one is read again only when it has changed."""
+    status = path.stat()
+    if status.st_size < _LARGE:
+        return hash_of(path).hexdigest()
+    stamp = f"{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_ctime_ns}"
+    if not (remembered := paths.cache_dir() / "hashes" / stamp).exists():
+        write_atomic(remembered, hash_of(path).hexdigest())
+    return remembered.read_text()
+
+
+def hash_of(path: Path, algorithm: str = "sha256") -> "hashlib._Hash":
+    digest = hashlib.new(algorithm)
     with path.open("rb") as file:
         while chunk := file.read(2**18):
             digest.update(chunk)
-    return digest
+    return cast("hashlib._Hash", digest)

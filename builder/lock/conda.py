@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from builder.errors import Failed
 from builder.lock.model import File
 from builder.lock.sources.channel import Channel
-from builder.lock.sources.index import GLIBC
+from builder.lock.sources.links import GLIBC
 from builder.lock.sources.settings import CHANNEL
 
 if TYPE_CHECKING:
@@ -63,6 +63,15 @@ def kinds(channel: Channel, names: Iterable[str]) -> dict[str, Kind]:
         return "python" if points or needs & {"python", "python_abi"} else "program"
 
     return {name: found for name in names if (found := kind(name))}
+
+
+def needed_by(channel: Channel, names: Iterable[str]) -> set[str]:
+    """What any version of these packages depends on."""
+    import rattler
+
+    repodata = _repodata(channel)
+    records = (each for name in names for part in repodata for each in part.load_records(rattler.PackageName(name)))
+    return {need.split()[0] for record in records for need in record.depends}
 
 
 def _repodata(channel: Channel) -> "list[SparseRepoData]":

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import threading
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,7 +15,7 @@ from builder.errors import Failed, Unavailable
 from builder.lock import cache, direct
 from builder.lock.meter import Meter
 from builder.lock.model import File, Located
-from builder.lock.sources import Sources
+from builder.lock.sources import Sources, links
 from builder.lock.sources.web import WebSession, host
 from builder.system.mutex import exclusive
 
@@ -74,6 +75,11 @@ class Fetcher:
     def _download(self, file: File, path: Path) -> None:
         session, url = self.locate(file)
         partial = path.with_suffix(".part")
+        if not links.is_remote(url):
+            shutil.copyfile(links.path_of(url, Path()), partial)
+            if cache.keep(partial) != file.sha256:
+                raise Failed(f"{file.basename} has changed since it was locked. Run `build-images lock` again.")
+            return
         wrong: list[str] = []
         for _ in range(_ATTEMPTS):
             found = self._transfer(file, session, url, partial)

@@ -7,7 +7,6 @@ import sys
 import tarfile
 import tempfile
 from contextlib import closing, suppress
-from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,13 +18,16 @@ from builder.system import mutex, paths
 from builder.system.files import write_atomic
 
 
-@cache
-def interpreter(python: str) -> str:
-    """Our own, where it is that version or the other cannot be had. Wheels resolve the same with either."""
-    if python != "{}.{}".format(*sys.version_info):
-        with suppress(Error, OSError, subprocess.CalledProcessError):
-            return str(_installed(python) / "bin/python")
-    return sys.executable
+def interpreter(python: str) -> Path:
+    """Our own stands in where that one cannot be had."""
+    with suppress(Error, OSError, subprocess.CalledProcessError):
+        return (_installed(python) / "bin/python").resolve()
+    return Path(sys.executable if sys.prefix == sys.base_prefix else vars(sys)["_base_executable"]).resolve()
+
+
+def folders_of(program: Path) -> list[Path]:
+    """What a Python needs to run. A conda installation keeps its user's settings beside these."""
+    return [program, *(program.parent.parent / name for name in ("include", "lib", "lib64"))]
 
 
 def micromamba_program(package: BinaryIO) -> BinaryIO:

@@ -1,5 +1,6 @@
 """The lock format. It holds file names and hashes, never addresses, so any mirror can serve it."""
 
+import hashlib
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,9 +10,10 @@ from builder.errors import BadInput
 from builder.matrix.wishes import Wishes
 from builder.system.files import parse_json, read_limited
 
-# Format 2 adds what a user's own packages need. A lock that has none of that is still written as 1.
+# Format 2 adds what a user's own packages need, and 3 a checksum. A lock that has none of that is still written as 1.
 FORMAT = 1
-ADDITIONS_FORMAT = 2
+ADDITIONS_FORMAT = 3
+_LIMIT = 8 * 2**20
 
 # These values reach Dockerfiles and paths, so they are narrow.
 _Word = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.+!-]*\Z")]
@@ -28,6 +30,7 @@ class File(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     size: int
     layer: int = 0  # a later change leaves the earlier layers alone
     origin: _Word | None = None  # for git and url: stands for the address, which the user's files hold
+    index: _Word | None = None  # likewise for an index other than the public one
     commit: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{40,64}\Z")] | None = None
 
     @property
@@ -70,12 +73,14 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
     # The large files and folders that are the same in the TensorFlow wheel of every Python.
     shared: tuple[Member, ...] = ()
     # The rest is format 2, in which `files` has every Python package of the image.
+    checksum: _Sha256 | None = None  # of all the rest. Any merge of two locks changes that.
     cell: _Word | None = None  # of a project: the tag that it was resolved for
-    options: tuple[str, ...] = ()  # of a project: what --conda and --keras added
+    options: tuple[str, ...] = ()  # of a project: what --conda, --keras and --relax added
     requested: tuple[_Word, ...] = ()  # the packages that preflight imports
     incidental: tuple[_Word, ...] = ()  # those of them that only a snapshot lists
     programs: tuple[str, ...] = ()  # what the conda files were solved for
     aliases: tuple[_Word, ...] = ()  # other names of TensorFlow, which some package requires
+    excused: tuple[_Word, ...] = ()  # what packages require, and the project overrides, excludes or holds itself
     build: tuple[File, ...] = ()  # what builds the source packages, and stays out of the image
     notes: tuple[str, ...] = ()
 
@@ -88,6 +93,7 @@ _LISTS = (
     "incidental",
     "programs",
     "aliases",
+    "excused",
     "constraints",
     "shared",
     "files",
@@ -104,26 +110,37 @@ def located(file: File, wishes: Wishes) -> Located:
 
 
 def read(path: Path) -> Lock:
-    return decode(read_limited(path, 4 * 2**20), str(path))
+    return decode(content_of(path), str(path))
+
+
+def content_of(path: Path) -> bytes:
+    return read_limited(path, _LIMIT)
 
 
 def decode(content: bytes, source: str) -> Lock:
     def damaged(error: Exception) -> BadInput:
         return BadInput(f"{source} is damaged: {error}. Restore it, or delete it and run `build-images lock`.")
 
-    if (written_as := parse_json(content, _Header, damaged).format) not in (FORMAT, ADDITIONS_FORMAT):
-        raise BadInput(f"{source} has lock format {written_as}; this reads 1 and 2. Upgrade tf-gpu-images.")
+    if not FORMAT <= (written_as := parse_json(content, _Header, damaged).format) <= ADDITIONS_FORMAT:
+        raise BadInput(f"{source} has lock format {written_as}; this reads 1 to 3. Upgrade tf-gpu-images.")
     return parse_json(content, Lock, damaged)
 
 
 def validated(lock: Lock, name: str) -> Lock:
     """What an index says must pass the same patterns as what a file says."""
+    if lock.format == ADDITIONS_FORMAT:
+        lock = msgspec.structs.replace(lock, checksum=checksum_of(lock))
     return decode(encode(lock).encode(), f"The new lock {name}")
+
+
+def checksum_of(lock: Lock) -> str:
+    return hashlib.sha256(encode(msgspec.structs.replace(lock, checksum=None)).encode()).hexdigest()
 
 
 def encode(lock: Lock) -> str:
     """JSON with one entry to a line, so that a diff shows one line for each package that moved."""
     parts = [f'  "format": {lock.format}']
+    parts += [f'  "checksum": "{lock.checksum}"'] if lock.checksum else []
     parts += [f'  "cell": "{lock.cell}"'] if lock.cell else []
     for key in _LISTS:
         lines = [f"    {msgspec.json.encode(entry).decode()}" for entry in getattr(lock, key)]

@@ -9,7 +9,8 @@ from zipfile import ZipFile
 
 from builder.errors import BadInput, Failed
 from builder.lock.patches import published
-from builder.lock.sources.index import Index, best_wheel
+from builder.lock.sources.index import Index
+from builder.lock.sources.links import best_wheel
 from builder.matrix import document, editing, rules
 from builder.matrix.model import Cell, Matrix, Release, Stack, usual_python, version
 

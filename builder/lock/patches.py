@@ -7,7 +7,7 @@ import msgspec
 
 from builder.errors import BadInput
 from builder.lock.sources import Sources
-from builder.lock.sources.index import Link, best_wheel
+from builder.lock.sources.links import Link, best_wheel
 from builder.matrix.model import Release, usual_python
 from builder.system import paths
 from builder.system.files import write_atomic

@@ -5,10 +5,13 @@ from datetime import date
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from builder.errors import Failed
-from builder.lock import conda, tensorflow, wheels
+from builder.lock import conda, tensorflow
 from builder.lock.model import File, Member
+from builder.lock.resolver import Solver, floors, resolve
+from builder.lock.resolver.question import Question, Unsolvable
 from builder.lock.sources import Sources
 from builder.matrix import companions
 from builder.matrix.model import Cell, Release, Stack
@@ -30,7 +33,11 @@ def python(sources: Sources, specs: Sequence[str]) -> Resolved:
 
 
 def stack(sources: Sources, stack: Stack) -> Resolved:
-    files = [wheels.pin(sources.index, name, version, _ANY_PYTHON) for name, version in stack.wheels.items()]
+    solver, files = Solver(sources), []
+    for name, pin in stack.wheels.items():
+        if not (offer := solver.shelf.offers(Question(python=_ANY_PYTHON, requirements=()), name).get(Version(pin))):
+            raise Failed(f"The index has no file of {name} {pin} for Linux x86-64. Correct the matrix.")
+        files += solver.files([offer])
     if stack.conda:
         solved = conda.solve(sources.channel, [f"{name} {version}.*" for name, version in stack.conda.items()])
         # The rest is the C++ runtime, which comes with Python.
@@ -45,15 +52,15 @@ def shared(sources: Sources, release: Release) -> Resolved:
 def packages(sources: Sources, cell: Cell, requirements: Sequence[str], as_of: date) -> Resolved:
     """What TensorFlow is coupled to stays in the series that it had on the day `as_of`. The rest is the newest."""
     index, release, python = sources.index, cell.release, cell.python
-    ceilings = companions.ceilings(release)
-    then = wheels.resolve(index, requirements, python, as_of=as_of, undated=release.packages, constraints=ceilings)
+    solver, ceilings = Solver(sources), companions.ceilings(release)
+    then = resolve(solver, requirements, python, as_of=as_of, undated=release.packages, constraints=ceilings)
     required = [*tensorflow.requirements(index, release, python), *map(Requirement, requirements)]
     names = {canonicalize_name(each.name) for each in required}
     held = [
         companions.series(each.name, each.version) for each in then if companions.coupled(each.name, release, names)
     ]
-    floors = wheels.floors({file.name: file.version for file in then})
-    files = wheels.resolve(index, requirements, python, constraints=[*held, *floors, *ceilings])
+    lowest = floors({file.name: file.version for file in then})
+    files = resolve(solver, requirements, python, constraints=[*held, *lowest, *ceilings])
     return files, tensorflow.constraints(index, release, python, files, requirements), ()
 
 
@@ -68,12 +75,13 @@ def addition(
     """Packages on top of an image. What is installed stays installed, and moves only where it must."""
     names = [file.name for file in installed]
     everything = [*requirements, *names]
-    alone = wheels.solve(sources.index, requirements, python, constraints, {}, ())
-    floors = wheels.floors({name: version for name, version in alone.items() if name not in names})
+    solver = Solver(sources)
+    alone = resolve(solver, requirements, python, constraints=constraints)
+    lowest = floors({file.name: file.version for file in alone if file.name not in names})
     try:
-        files = wheels.resolve(sources.index, everything, python, constraints=[*constraints, *floors], prefer=installed)
-    except wheels.Unsolvable:
-        files = wheels.resolve(sources.index, everything, python, constraints=constraints, prefer=installed)
+        files = resolve(solver, everything, python, constraints=[*constraints, *lowest], prefer=installed)
+    except Unsolvable:
+        files = resolve(solver, everything, python, constraints=constraints, prefer=installed)
     versions = {(file.name, file.version) for file in installed}
     added = [file for file in files if (file.name, file.version) not in versions]
     return [*added, *(conda.solve(sources.channel, conda_specs) if conda_specs else [])], (), ()

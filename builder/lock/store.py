@@ -15,7 +15,6 @@ from builder.matrix import companions, rules
 from builder.matrix.companions import SETTLING
 from builder.matrix.load import SHIPPED_MATRIX
 from builder.matrix.model import Cell, Matrix, Release, Stack, version
-from builder.matrix.wishes import Line, Wishes
 from builder.system import console, paths
 from builder.system.files import write_atomic
 
@@ -41,19 +40,19 @@ class Locks:
         self.matrix = matrix
         self.written: list[Path] = []
         self._mode = mode
-        self._sources = sources or Sources()
+        self.sources = sources or Sources()
         self._known: dict[tuple[str, ...], Lock] = {}
         self._said: set[str] = set()
         self._guard = threading.RLock()
 
     def tools(self) -> Lock:
-        return self._get("tools", ["micromamba", *_TOOLS], lambda: resolve.tools(self._sources, _TOOLS))
+        return self._get("tools", ["micromamba", *_TOOLS], lambda: resolve.tools(self.sources, _TOOLS))
 
     def python(self, python: str) -> Lock:
         # The build string keeps out PyPy and the free-threaded builds.
         build = "cpython" if version(python) < (3, 13) else "cp" + python.replace(".", "")
         specs = [f"python {python}.* *_{build}", "libstdcxx", "libzlib"]
-        return self._get(f"python{python}", specs, lambda: resolve.python(self._sources, specs))
+        return self._get(f"python{python}", specs, lambda: resolve.python(self.sources, specs))
 
     def stack(self, stack: Stack) -> Lock:
         if (warning := rules.stack_warning(stack)) and warning not in self._said:
@@ -61,12 +60,12 @@ class Locks:
             console.say(f"Warning: {warning}")
         request = [f"{name}=={pin}" for name, pin in stack.wheels.items()]
         request += [f"{name} {pin}.*" for name, pin in stack.conda.items()]
-        return self._get(stack.name, request, lambda: resolve.stack(self._sources, stack))
+        return self._get(stack.name, request, lambda: resolve.stack(self.sources, stack))
 
     def shared(self, release: Release) -> Lock:
         request = [f"{release.package}=={release.tf}", *(f"python {python}" for python in release.pythons)]
         name = f"{release.tf}-shared"
-        return self._get(name, request, lambda: resolve.shared(self._sources, release), release.listed)
+        return self._get(name, request, lambda: resolve.shared(self.sources, release), release.listed)
 
     def packages(self, cell: Cell) -> Lock:
         release = cell.release
@@ -75,7 +74,7 @@ class Locks:
         return self._get(
             f"{release.tf}-py{cell.python}",
             [*asked, f"as of {as_of}"],
-            lambda: resolve.packages(self._sources, cell, asked, as_of),
+            lambda: resolve.packages(self.sources, cell, asked, as_of),
             release.listed,
         )
 
@@ -83,50 +82,44 @@ class Locks:
         """What anything that is installed beside the cell's TensorFlow must respect."""
         return [*self.packages(cell).constraints, *companions.ceilings(cell.release)]
 
-    def addition(self, cell: Cell) -> Lock:
-        """The topmost addition of a cell: a project, extra requirements, or else its variant."""
-        if cell.project:
-            return model.read(cell.project.lock)
+    def variant(self, cell: Cell) -> Lock:
+        """What the cell's variant adds."""
+        assert cell.variant
+        asked, conda, installed = cell.variant.packages, cell.variant.conda, self.installed(below(cell))
+        return self.on_top(
+            cell,
+            [*asked, *(f"conda {program}" for program in conda)],
+            lambda _: resolve.addition(self.sources, cell.python, asked, conda, installed, self.bounds(cell)),
+        )
+
+    def on_top(
+        self,
+        cell: Cell,
+        asked: Sequence[str],
+        make: Callable[[Sequence[str]], resolve.Resolved | Lock],
+        holds: Callable[[Lock], bool] = bool,
+    ) -> Lock:
+        """The lock of the cell's topmost addition. `make` takes its request. It is made anew unless it `holds`."""
         installed, constraints = self.installed(below(cell)), self.packages(cell).constraints
         basis = hashlib.sha256(" ".join([*(file.sha256 for file in installed), *constraints]).encode()).hexdigest()
-        name, on_top = f"{cell.release.tf}-py{cell.python}{cell.suffix}", f"on top of {basis[:16]}"
-        if cell.variant and not cell.extra_requirements:
-            asked, conda = cell.variant.packages, cell.variant.conda
-            return self._get(
-                name,
-                [*asked, *(f"conda {program}" for program in conda), on_top],
-                lambda: resolve.addition(self._sources, cell.python, asked, conda, installed, self.bounds(cell)),
-                cell.release.listed,
-            )
-        request = [*cell.extra_requirements, on_top]
-        return self._get(name, request, lambda: self._extra(cell, request), cell.release.listed)
+        name, request = f"{cell.release.tf}-py{cell.python}{cell.suffix}", [*asked, f"on top of {basis[:16]}"]
+        return self._get(name, request, lambda: make(request), cell.release.listed, holds)
 
     def installed(self, cell: Cell) -> list[File]:
-        """The Python packages that the finished image holds."""
-        if not cell.suffix:
+        """The Python packages of a cell that holds none of a user's own."""
+        if not cell.variant:
             return list(self.packages(cell).files)
-        files = [*self.installed(below(cell)), *self.addition(cell).files]
+        files = [*self.installed(below(cell)), *self.variant(cell).files]
         return list({file.name: file for file in files if file.source != "conda"}.values())
 
-    def _extra(self, cell: Cell, request: Sequence[str]) -> Lock:
-        from builder.lock.additions import Resolver, tensorflow_pins  # only a new lock needs the resolver
-
-        wishes = cell.wishes or Wishes(packages=[Line(text=text) for text in cell.extra_requirements])
-        resolver, base = Resolver(self._sources, wishes), below(cell)
-        for line in resolver.tensorflow_lines(cell.python):
-            if cell.release.tf not in tensorflow_pins.allowed([line]):
-                raise Failed(f"{line} rules out TensorFlow {cell.release.tf}. Change --tf, or let --project choose it.")
-        lock = resolver.lock(resolver.problem(base, self.installed(base), self.bounds(base)), request)
-        for note in (*wishes.notes, *lock.notes):
-            console.say(note)
-        return lock
-
-    def _get(self, name: str, request: Sequence[str], make: _Make, listed: bool = True) -> Lock:
+    def _get(
+        self, name: str, request: Sequence[str], make: _Make, listed: bool = True, holds: Callable[[Lock], bool] = bool
+    ) -> Lock:
         with self._guard:
             key = (name, *request)
             if key not in self._known:
                 found = None if self._mode == "upgrade" else self._find(name, tuple(request), listed)
-                self._known[key] = found or self._make(name, tuple(request), make, listed)
+                self._known[key] = found if found and holds(found) else self._make(name, tuple(request), make, listed)
             return self._known[key]
 
     def _target(self, name: str, listed: bool) -> Path:

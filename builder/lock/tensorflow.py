@@ -15,9 +15,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.errors import Failed
+from builder.lock.markers import applies
 from builder.lock.model import File, Member
-from builder.lock.sources.index import Index, Link, best_wheel
-from builder.lock.versions import applies
+from builder.lock.sources.index import Index
+from builder.lock.sources.links import Link, best_wheel
 from builder.matrix.companions import FRAGILE
 from builder.matrix.model import Release
 

@@ -19,6 +19,12 @@ _UNCOUPLED_WITH_KERAS_3 = frozenset({"keras", "typing-extensions"})
 # How many of a version's numbers name its series, if not two. protobuf mends only the last minor of each major.
 # JAX numbers every release as a patch.
 _SERIES_NUMBERS = {"protobuf": 1, "jax": 3}
+SOURCE_ARCHIVES = (".tar.gz", ".tar.bz2", ".tgz", ".zip")
+ARCHIVES = (".whl", *SOURCE_ARCHIVES)
+# Tools and trust roots, which gain nothing from being as old as the release.
+ALWAYS_CURRENT = frozenset({"certifi", "pip", "setuptools", "wheel"})
+# A package may require TensorFlow under any of these names.
+ALIASES = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu")
 # Each of these names means the cell's TensorFlow.
 TENSORFLOW = re.compile(r"tensorflow(-(gpu|cpu|intel|macos|cpu-aws|aarch64|rocm))?|tf-nightly(-gpu|-cpu)?")
 # Our stack stands for these. A package that needs its own brings them by itself.
@@ -55,6 +61,8 @@ NATIVE = {
 }
 # The last TensorFlow with which a package imports.
 LAST_TENSORFLOW = {"tensorflow-addons": "2.15", "tfa-nightly": "2.15"}
+# Released for each minor of TensorFlow. Their first releases set no upper bound, and so seem to suit every later one.
+IN_STEP = frozenset({"tf-models-official"})
 # Written for Keras 2, which they take from tf-keras.
 NEED_TF_KERAS = frozenset({"tensorflow-model-optimization", "tensorflow-probability", "transformers"})
 # Later versions have nothing for TensorFlow. Whoever asks for one of those, or for PyTorch, gets it all the same.

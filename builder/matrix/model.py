@@ -96,6 +96,7 @@ class Exclusion:
 @dataclass(frozen=True, kw_only=True)
 class Project:
     lock: Path
+    content: bytes = field(repr=False)  # as this run made or found it, whatever another run writes there meanwhile
     digest: str  # of what the lock pins
 
 

@@ -43,7 +43,9 @@ FROM_APT = {
 }
 # Every image has these, or what they are for.
 APT_PRESENT = re.compile(r"ca-certificates|locales|tzdata|python3?(\.\d+)?(-(dev|venv|setuptools|wheel))?|zlib1g.*")
-# The programs that are kept from an exported environment, which does not say what its owner asked for.
+# Nobody asks for these.
+BELOW_PYTHON = {"ca-certificates", "libffi", "openssl", "sqlite", "libsqlite", "tk", "vc", "xz", "zlib", "libzlib"}
+# The programs that are kept from an exported environment, even where another of its packages needs them.
 COMMON = frozenset({"cmake", "ffmpeg", "git", "graphviz", "nodejs", "openjdk", "pandoc", "sox", "swig", "tesseract"})
 
 # conda's names for what the index calls otherwise.

@@ -1,11 +1,13 @@
 """The cells that a project's own lines, the selectors and this machine's GPU allow, best first."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from packaging.specifiers import SpecifierSet
+
 from builder.errors import BadInput
-from builder.lock import versions
-from builder.lock.additions import tensorflow_pins
+from builder.lock import markers
 from builder.lock.patches import find_patch
 from builder.matrix import companions
 from builder.matrix.hardware import drivers
@@ -17,6 +19,17 @@ from builder.matrix.wishes import Line, Wishes
 
 # The lines about TensorFlow that hold on a Python.
 LinesOn = Callable[[str], list[Line]]
+_BUILD_OF_A_RELEASE = re.compile(r"^(==+[\d.]*\d)\.?(a|b|rc|dev|post|\+).*")
+
+
+class NoTensorFlow(BadInput):
+    """None meets the project's lines."""
+
+
+def allowed_by(lines: Sequence[Line]) -> SpecifierSet:
+    """A release is the nearest to its previews and nightly builds, and to a vendor's build of it."""
+    specifiers = (str(each) for line in lines for each in line.requirement.specifier)
+    return SpecifierSet(",".join(_BUILD_OF_A_RELEASE.sub(r"\1", each) for each in specifiers))
 
 
 def allowed(matrix: Matrix, wanted: Selectors, wishes: Wishes, lines_on: LinesOn) -> list[Cell]:
@@ -28,7 +41,7 @@ def allowed(matrix: Matrix, wanted: Selectors, wishes: Wishes, lines_on: LinesOn
     on_tf = [
         cell
         for cell in cells
-        if cell.release.tf in tensorflow_pins.allowed(lines := lines_on(cell.python))
+        if cell.release.tf in allowed_by(lines := lines_on(cell.python))
         and (lines or not named)
         and (wishes.keras != 3 or companions.has_keras_3(cell.release))
     ]
@@ -38,8 +51,8 @@ def allowed(matrix: Matrix, wanted: Selectors, wishes: Wishes, lines_on: LinesOn
         span = " to ".join(dict.fromkeys([min(listed, key=version), max(listed, key=version)]))
         asked = " and ".join([*map(str, lines), *["--keras 3"] * (wishes.keras == 3)])
         offering = "The selectors allow" if wanted != Selectors() else "The matrix has"
-        raise BadInput(f"No TensorFlow meets {asked}. {offering} {span}: change one of them.")
-    found = [cell for cell in on_tf if all(versions.admits(line.text, cell.python) for line in wishes.pythons)]
+        raise NoTensorFlow(f"No TensorFlow meets {asked}. {offering} {span}: change one of them.")
+    found = [cell for cell in on_tf if all(markers.admits(line.text, cell.python) for line in wishes.pythons)]
     if not found:
         raise BadInput(_why_no_python(matrix, on_tf, wishes.pythons, lines))
     return sorted(found, key=preference)
@@ -73,7 +86,7 @@ def _doubt(cell: Cell, machine: Reading) -> int | None:
 def _other_patches(matrix: Matrix, wanted: Selectors, listed: Sequence[Cell], lines_on: LinesOn) -> Iterator[Cell]:
     """Of each minor whose listed patches the lines rule out, the newest patch that they allow."""
     for minor, python in dict.fromkeys((cell.release.minor, cell.python) for cell in listed):
-        specifier = tensorflow_pins.allowed(lines_on(python))
+        specifier = allowed_by(lines_on(python))
         patches = [version(tf)[2] for tf, release in matrix.releases.items() if release.minor == minor]
         if any(f"{minor}.{patch}" in specifier for patch in patches):
             continue
@@ -88,7 +101,7 @@ def _other_patches(matrix: Matrix, wanted: Selectors, listed: Sequence[Cell], li
 def _why_no_python(matrix: Matrix, cells: Sequence[Cell], pythons: Sequence[Line], lines: Sequence[Line]) -> str:
     asked = " and ".join(f"Python {line}" for line in pythons)
     offered = ", ".join(sorted({cell.python for cell in cells}, key=version))
-    others = [cell for cell in matrix.cells() if all(versions.admits(line.text, cell.python) for line in pythons)]
+    others = [cell for cell in matrix.cells() if all(markers.admits(line.text, cell.python) for line in pythons)]
     text = f"No image has {asked}{' with ' * bool(lines)}{' and '.join(map(str, lines))}. Python {offered} would fit"
     if others:
         text += f", or TensorFlow {' to '.join(dict.fromkeys([others[0].release.tf, others[-1].release.tf]))}"

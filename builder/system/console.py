@@ -11,15 +11,10 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from builder.errors import Unavailable
+from builder.system.secrets import redact as redact
 
 _lock = threading.Lock()
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_URL_PASSWORD = re.compile(r"(?<=://)[^/\s]+@")
-
-
-def redact(text: str) -> str:
-    """Remove the user and password from every URL."""
-    return _URL_PASSWORD.sub("***@", text)
 
 
 def printable(text: str) -> str:

@@ -12,6 +12,7 @@ import zipfile
 from collections import defaultdict
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 import trustme
 
@@ -37,8 +38,8 @@ def wheel(name, version, files=None, requires=(), tag="py3-none-any"):
     return f"{stem}-{tag}.whl", buffer.getvalue()
 
 
-def sdist(name, version):
-    files = {
+def sdist(name, version, files=None):
+    files = files or {
         "PKG-INFO": f"Metadata-Version: 2.2\nName: {name}\nVersion: {version}\n",
         "setup.py": f"import setuptools\nsetuptools.setup(name={name!r}, version={version!r}, py_modules=[{name!r}])\n",
         f"{name}.py": f"VERSION = {version!r}\n",
@@ -53,30 +54,40 @@ def sdist(name, version):
 
 
 class LoopbackIndex:
-    """`faults[file]` lists what the next requests for a file meet: "cut", "stall", "wrong" or a status."""
+    """`faults[file]` lists what the next requests for a file meet: "cut", "stall", "wrong" or a status.
 
-    def __init__(self, folder, html=False):
+    `faults["NAME/"]` does so for a package's page. `lacking` is its answer for a package that it does not have.
+    With a `root`, it asks for no password and has no certificate, and answers only below that path.
+    """
+
+    def __init__(self, folder, html=False, root=None, lacking=404):
+        self.root, self.lacking, self.projects, self.yanked = root, lacking, defaultdict(dict), set()
         self.files, self.dates, self.requests, self.html = {}, {}, [], html
         self.faults = defaultdict(list)
         self.stalled, self.closing = threading.Event(), threading.Event()
-        authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        authority.issue_cert("127.0.0.1").configure_cert(context)
-        authority.cert_pem.write_to_path(folder / "authority.pem")
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
-        self._server.index = self
-        self.url = f"https://team:{PASSWORD}@127.0.0.1:{self._server.server_port}"
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False)
+        self._server.request_queue_size, self._server.index = 64, self
+        self._server.server_bind()
+        self._server.server_activate()
+        self.url = f"http://127.0.0.1:{self._server.server_port}{root}"
+        if root is None:
+            authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            authority.issue_cert("127.0.0.1").configure_cert(context)
+            authority.cert_pem.write_to_path(folder / "authority.pem")
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+            self.url = f"https://team:{PASSWORD}@127.0.0.1:{self._server.server_port}"
         self.env = {
             "PIP_INDEX_URL": f"{self.url}/simple",
             "PIP_EXTRA_INDEX_URL": "",
             "UV_DEFAULT_INDEX": "",
             "UV_INDEX_URL": "",
-            "PIP_CERT": str(folder / "authority.pem"),
+            "PIP_CERT": str(folder / "authority.pem") if root is None else "",
             "BUILD_IMAGES_CONDA_CHANNEL": f"{self.url}/files",
         }
 
     def add(self, name, content, date="2024-01-01"):
         self.files[name], self.dates[name] = content, date
+        self.projects[name.split("-")[0].replace("_", "-")][name] = content
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
@@ -93,13 +104,20 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        index, name = self.server.index, self.path.rstrip("/").rpartition("/")[2]
-        name = self.path.removeprefix("/files/") if self.path.removeprefix("/files/") in index.files else name
+        index = self.server.index
+        path = unquote(self.path).removeprefix(index.root or "")
+        name = path.rstrip("/").rpartition("/")[2]
+        name = path.removeprefix("/files/") if path.removeprefix("/files/") in index.files else name
         index.requests.append((name, self.headers["Range"]))
+        login = "Basic " + base64.b64encode(f"team:{PASSWORD}".encode()).decode()
         with suppress(OSError):
-            if self.headers["Authorization"] != "Basic " + base64.b64encode(f"team:{PASSWORD}".encode()).decode():
+            if index.root is None and self.headers["Authorization"] != login:
                 self._send(401, b"", {"WWW-Authenticate": "Basic"})
-            elif self.path.startswith("/simple/"):
+            elif not self.path.startswith(index.root or ""):
+                self._send(index.lacking, b"")
+            elif index.faults[f"{name}/"]:
+                self._send(index.faults[f"{name}/"].pop(0), b"")
+            elif path.startswith("/simple/"):
                 self._page(index, name)
             elif name in index.files:
                 self._file(index, index.files[name], index.faults[name].pop(0) if index.faults[name] else None)
@@ -116,16 +134,17 @@ class _Handler(BaseHTTPRequestHandler):
                 "hashes": {"sha256": hashlib.sha256(content).hexdigest()},
                 "size": len(content),
                 "upload-time": f"{index.dates[name]}T00:00:00Z",
+                "yanked": name in index.yanked,
             }
-            for name, content in index.files.items()
-            if name.split("-")[0].replace("_", "-") == project
+            for name, content in list(index.projects[project].items())
+            if name in index.files
         ]
         if index.html:
             links = (f'<a href="{f["url"]}#sha256={f["hashes"]["sha256"]}">{f["filename"]}</a>' for f in files)
-            self._send(200 if files else 404, "".join(links).encode(), {"Content-Type": "text/html"})
+            self._send(200 if files else index.lacking, "".join(links).encode(), {"Content-Type": "text/html"})
         else:
             page = json.dumps({"meta": {"api-version": "1.1"}, "name": project, "files": files}).encode()
-            self._send(200 if files else 404, page, {"Content-Type": "application/vnd.pypi.simple.v1+json"})
+            self._send(200 if files else index.lacking, page, {"Content-Type": "application/vnd.pypi.simple.v1+json"})
 
     def _file(self, index, content, fault):
         if isinstance(fault, int):

@@ -11,6 +11,7 @@ from builder.lock import model
 from builder.lock.store import Locks
 from builder.matrix.load import SHIPPED_MATRIX, load
 from builder.matrix.select import Selectors, select_tag
+from builder.project.extra import added_to
 from builder.system import paths
 
 
@@ -38,14 +39,14 @@ def test_a_lock_stays_until_it_is_upgraded(world, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     matrix = load(tmp_path / "matrix.yaml")
     (cell,) = select_tag(matrix, tiny.TAG, Selectors(extra_requirements=("moving",)))
-    Locks(matrix, "upgrade").addition(cell)
+    added_to(Locks(matrix, "upgrade"), cell)
     assert versions(tmp_path / written)["moving"] == "1.1"
 
 
 def test_extra_requirements_cannot_break_tensorflow(world, tmp_path):
     (tmp_path / "r.txt").write_text("numpy>=2")
     done = world.run("lock", *tiny.CELL, "--extra-requirements", tmp_path / "r.txt", expect=1)
-    assert "Cannot resolve numpy>=2" in done.stderr and "numpy<2" in done.stderr
+    assert "numpy>=2 (r.txt, line 1)" in done.stderr and "numpy<2" in done.stderr
 
 
 def test_another_patch_is_locked_into_the_users_folder(world):

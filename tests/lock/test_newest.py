@@ -5,7 +5,9 @@ import tiny
 from loopback_index import wheel
 from packaging.requirements import Requirement
 
-from builder.lock import resolve, wheels
+from builder.lock import resolve
+from builder.lock.resolver import Solver
+from builder.lock.resolver import resolve as resolve_wheels
 from builder.lock.sources import Sources
 from builder.lock.store import Locks
 from builder.matrix.load import load
@@ -64,7 +66,7 @@ def test_a_variant_moves_an_installed_package_rather_than_take_an_old_one(index)
     ]:
         index.add(*wheel(name, version, None, needs))
     sources = Sources()
-    files, _, _ = resolve.addition(sources, "3.11", ["app"], (), [wheels.pin(sources.index, "base", "2", "3.11")], ())
+    files, _, _ = resolve.addition(sources, "3.11", ["app"], (), resolve_wheels(Solver(sources), ["base"], "3.11"), ())
     assert {file.name: file.version for file in files} == {"app": "1", "part": "2", "base": "1"}
 
 

@@ -7,15 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from builder.errors import BadInput
-from builder.project.files import read_project
-from builder.project.requirements import MOST_FILES, read_requirements
+from builder.project.reading import read_project, read_requirements
+from builder.project.reading.requirements import MOST_FILES
 
 SHA = "a" * 64
 SAMPLES = {
     "requirements.txt": "Pandas == 2.2.2  # für Tabellen\n\nscikit_learn>=1 \\\n  ; python_version > '3.8'\n",
     "pyproject.toml": '[project]\nname = "x"\nrequires-python = ">=3.10"\ndependencies = ["pandas==2.2.2"]\n',
     "environment.yml": "dependencies:\n  - python=3.10\n  - ffmpeg\n  - pip:\n    - pandas==2.2.2\n",
-    "uv.lock": '[[package]]\nname = "pandas"\nversion = "2.2.2"\n',
+    "pylock.toml": 'lock-version = "1.0"\n[[packages]]\nname = "pandas"\nversion = "2.2.2"\n',
+    "poetry.lock": '[[package]]\nname = "pandas"\nversion = "2.2.2"\n',
     "apt.txt": "ffmpeg\n",
     ".python-version": "3.10.4\n",
 }
@@ -31,7 +32,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(project, name, encoding):
 
 
 def test_plain_requirements_keep_the_spelling_that_tags_are_made_of(project):
-    found = read_requirements(project(r_txt=SAMPLES["requirements.txt"]) / "r.txt")
+    found = read_requirements(project(r_txt=SAMPLES["requirements.txt"]) / "r.txt").request()
     assert found == ("pandas==2.2.2", 'scikit-learn>=1; python_version > "3.8"')
 
 
@@ -45,10 +46,10 @@ def test_pips_options(project):
         )
     )
     assert [line.text for line in wishes.packages] == ["pandas", "tqdm", "numba", "six==1.15.0"]
-    assert (wishes.packages[-1].hashes, wishes.packages[-1].place) == ((SHA,), "requirements.txt, line 6")
+    assert (wishes.packages[-1].hashes, wishes.packages[-1].place) == ((f"sha256:{SHA}",), "requirements.txt, line 6")
     assert list(map(str, wishes.constraints)) == ["pandas<1.3 (sub/c.txt, line 1)"]
     assert wishes.files == ["requirements.txt", "sub/c.txt", "more packages.txt", "pyproject.toml"]
-    assert wishes.indexes[0].url == "https://me:secret@example.com/simple" and "--prefer-binary" in wishes.notes[0]
+    assert wishes.sources[0].address == "https://me:secret@example.com/simple" and "--prefer-binary" in wishes.notes[0]
     assert "secret" not in f"{wishes} {wishes.request()}" and "example.com" not in str(wishes.request())
 
 
@@ -130,20 +131,11 @@ def test_poetry(project):
     wishes = read_project(folder)
     texts = ["numpy<1.22,>=1.21", 'pywin32; sys_platform == "win32"', "own", "tensorflow<3.0,>=2.6"]
     assert [line.text for line in wishes.packages] == texts
-    assert wishes.packages[2].address == "git+https://example.com/own.git@0123abc"
-    assert [line.text for line in wishes.constraints + wishes.pythons] == ["numpy==1.21.4", "<3.11,>=3.8"]
-    assert "Not read, since poetry.lock is there: requirements.txt." in wishes.notes
-
-
-def test_a_uv_lock_that_forks_by_python(project):
-    entry = '[[package]]\nname = "numpy"\nversion = "{}"\nresolution-markers = ["python_full_version {} \'3.11\'"]\n'
-    own = '[[package]]\nname = "x"\nsource = {virtual = "."}\ndependencies = [{name = "numpy"}]\n'
-    wishes = read_project(project(uv_lock=entry.format("1.26.4", "<") + entry.format("2.1.0", ">=") + own))
-    assert {line.name for line in wishes.packages} == {"numpy"}
-    assert [line.text for line in wishes.constraints] == [
-        'numpy==1.26.4; python_full_version < "3.11"',
-        'numpy==2.1.0; python_full_version >= "3.11"',
+    assert [line.address for line in wishes.packages + wishes.constraints if line.address] == [
+        "git+https://example.com/own.git@0123abc"
     ]
+    assert [line.text for line in wishes.constraints + wishes.pythons] == ["numpy==1.21.4", "own", "<3.11,>=3.8"]
+    assert "Not read, since poetry.lock is there: requirements.txt." in wishes.notes
 
 
 def test_the_more_specific_file_wins(project):
@@ -157,16 +149,16 @@ def test_the_more_specific_file_wins(project):
     wishes = read_project(folder)
     assert wishes.request() == (
         *("conda libgl", "conda libglib", "conda libsndfile", "python ==3.8.*"),
-        *("six==1.15.0", "tensorflow-gpu==2.4.1", "tqdm"),
+        *("six==1.15.0", "tensorflow-gpu==2.4.1", "tqdm", "unmet xvfb"),
     )
     assert "names no version of Python" in wishes.notes[0]
-    assert "xvfb (apt.txt, line 4)" in wishes.notes[1] and "--conda NAME" in wishes.notes[1]
+    assert str(wishes.unmet[0].line) == "xvfb (apt.txt, line 4)" and "--conda NAME" in wishes.unmet[0].why
 
 
 def test_setup_py_is_read_and_not_run(project):
     folder = project(setup_py="raise SystemExit\nNEEDS = ['six']\nsetup(install_requires=NEEDS)")
     assert read_project(folder).request() == ("six",)
-    assert "computes" in read_project(project(setup_py="setup(install_requires=read())")).notes[0]
+    assert "computes" in read_project(project(setup_py="setup(install_requires=read())")).unmet[0].line.text
 
 
 def test_a_folder_with_no_such_file(project):

@@ -1,5 +1,11 @@
 """Judges what only our images promise."""
 
+import re
+from contextlib import suppress
+
+import msgspec
+from packaging.utils import canonicalize_name
+
 from builder.checks import evidence
 from builder.checks.preflight.output import Imported, Passed, Step
 from builder.containers.sandbox import Completed
@@ -7,6 +13,7 @@ from builder.errors import BadInput, Failed
 
 STRANGER = 54321
 DECOY = "the numpy in ~/.local was imported"
+_COMPLAINT = re.compile(r"\S+ \S+ (?:has requirement|requires) ([\w.-]+)")
 
 
 def any_user(imported: Imported, obstacle: Step | None) -> Passed:
@@ -30,8 +37,18 @@ def bytecode(imported: Imported) -> Passed:
     return Passed("importing TensorFlow compiled no source")
 
 
-def pip_check(done: Completed) -> Passed:
+class _Described(msgspec.Struct):
+    excused: list[str] = []
+
+
+def pip_check(done: Completed, image_json: str = "{}") -> Passed:
+    """A project may override what a package requires, or hold that itself. Its image.json names those."""
     if done.exit_code:
+        with suppress(msgspec.DecodeError):
+            excused = msgspec.json.decode(image_json, type=_Described).excused
+            named = [_COMPLAINT.match(line) for line in done.stdout.splitlines()]
+            if named and not done.stopped and all(each and canonicalize_name(each[1]) in excused for each in named):
+                return Passed(f"every package's requirements are met, but for the project's own {', '.join(excused)}")
         raise Failed(f"`pip check` {done.describe()}\nInstall versions that agree with each other.")
     return Passed("every package's requirements are met")
 

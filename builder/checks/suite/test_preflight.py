@@ -132,7 +132,9 @@ def test_bytecode(ours: Inspection, report: Report) -> None:
 
 def test_pip_check(ours: Inspection, report: Report) -> None:
     prober = ours.prober()
-    _tell(report, promises.pip_check(prober.container.run([prober.python, "-B", "-m", "pip", "check"], timeout=300)))
+    done = prober.container.run([prober.python, "-B", "-m", "pip", "check"], timeout=300)
+    described = prober.container.run(["cat", "/opt/tf-gpu/image.json"]).stdout if done.exit_code else "{}"
+    _tell(report, promises.pip_check(done, described))
 
 
 def test_tensorboard(ours: Inspection, report: Report) -> None:

@@ -1,7 +1,6 @@
 """Where files come from: the package index and the conda channel, reached with the user's own settings."""
 
 import threading
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from builder.matrix.wishes import Wishes
@@ -17,7 +16,7 @@ class Sources:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._both: tuple[Index, Channel] | None = None
-        self._others: dict[tuple[str, ...], Index] = {}
+        self._others: dict[int, Index] = {}
 
     @property
     def index(self) -> "Index":
@@ -30,18 +29,9 @@ class Sources:
     def index_for(self, wishes: Wishes) -> "Index":
         """With the indexes that a user's files name. Where they name the public one, the user's mirror of it serves."""
         from builder.lock.sources.index import Index
-        from builder.lock.sources.settings import is_public_index
 
-        main, *extra = self.index.settings.indexes
-        for line in (line for line in wishes.indexes if not is_public_index(line.url)):
-            if line.text == "--index-url":
-                main = line.url.rstrip("/") + "/"
-            else:
-                extra.append(line.url.rstrip("/") + "/")
-        indexes = tuple(dict.fromkeys([main, *extra]))
-        if indexes == self.index.settings.indexes:
-            return self.index
-        return self._others.setdefault(indexes, Index(replace(self.index.settings, indexes=indexes)))
+        # The index holds the wishes, so their id is not used again.
+        return self._others.setdefault(id(wishes), Index(self.index.settings, wishes))
 
     def _open(self) -> "tuple[Index, Channel]":
         from builder.lock.sources.channel import Channel

@@ -10,7 +10,7 @@ import zstandard
 
 from builder.errors import Unavailable
 from builder.lock.sources.settings import Settings
-from builder.lock.sources.web import WebSession, host
+from builder.lock.sources.web import WebSession, host, netloc
 from builder.system import paths
 
 _FRESH_SECONDS = 3600
@@ -27,7 +27,7 @@ class Channel:
         )
 
     def repodata(self, platform: str) -> Path:
-        path = paths.cache_dir() / "repodata" / f"{uuid.uuid5(uuid.NAMESPACE_URL, host(self.url))}-{platform}.json"
+        path = paths.cache_dir() / "repodata" / f"{uuid.uuid5(uuid.NAMESPACE_URL, netloc(self.url))}-{platform}.json"
         if path.exists() and time.time() - path.stat().st_mtime < _FRESH_SECONDS:
             return path
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,81 +1,86 @@
-"""The files of a project on the package index."""
+"""The files that indexes, pages of links and folders have of a package, and which of these places counts."""
 
-import re
 import threading
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, lru_cache
-from urllib.parse import urljoin
+from contextlib import contextmanager, suppress
 from zipfile import BadZipFile, ZipFile
 
-import msgspec
-import requests
-from packaging import tags
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
-from packaging.version import InvalidVersion, Version
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from builder.errors import Unavailable
-from builder.lock.sources.settings import Settings
-from builder.lock.sources.web import WebSession, host
+from builder.errors import BadInput, Unavailable
+from builder.lock.sources import links as pages
+from builder.lock.sources.links import Link
+from builder.lock.sources.settings import Settings, is_public_index
+from builder.lock.sources.web import Forbidden, WebSession, host
+from builder.matrix.wishes import Source, Wishes
+from builder.system import secrets
 
-# The glibc of Ubuntu 20.04, the oldest base.
-GLIBC = (2, 31)
-SOURCE_ARCHIVES = (".tar.gz", ".tar.bz2", ".zip")
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.5"
 
 
-class Link(msgspec.Struct, kw_only=True, rename="kebab"):
-    filename: str
-    url: str
-    hashes: dict[str, str] = {}
-    size: int | None = None
-    upload_time: str | None = None
-    yanked: bool | str = False
-    requires_python: str | None = None
-
-    @property
-    def version(self) -> Version | None:
-        if self.filename.endswith(".whl"):
-            return _version(self.filename.partition("-")[2].partition("-")[0])
-        return _version(re.sub(r"\.(tar\.gz|tar\.bz2|zip)$", "", self.filename).rpartition("-")[2])
-
-
-@lru_cache(maxsize=2**14)
-def _version(text: str) -> Version | None:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return None
-
-
-class _Page(msgspec.Struct):
-    files: list[Link]
-
-
 class Index:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    """The user's own indexes, and those that `wishes` name."""
+
+    def __init__(self, settings: Settings, wishes: Wishes | None = None) -> None:
+        self.settings, self.wishes = settings, wishes or Wishes()
         self.session = WebSession(
             homes=settings.indexes,
             certificates=settings.certificates,
             client_certificate=settings.client_certificate,
             proxy=settings.proxy,
         )
-        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._cached_links = lru_cache(maxsize=1024)(self._read_links)
+        main, *extra = (Source(kind="extra", address=url, place="your pip settings") for url in settings.indexes)
+        # The last is the public index, or the user's mirror of it.
+        self._users = sorted([*extra, main], key=lambda source: is_public_index(source.address))
+        self.public = self._users[-1]
+        self.sources = self._arranged()
+        self._locks: defaultdict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
+        self._pages: dict[tuple[str, str], list[Link]] = {}
+        self._flat: dict[str, dict[str, list[Link]]] = {}
+        self._answered: set[str] = set()
+        self._forbidding: dict[str, bool] = {}
+
+    def having(self, project: str, tie: Source | None = None) -> dict[Source, list[Link]]:
+        """Each place that has the name, first to last."""
+        return {source: links for source in self._places(tie) if (links := self.on(source, project))}
 
     def links(self, project: str) -> list[Link]:
-        return [link for index in self.settings.indexes for link in self._links_on(index, project)]
+        """Of the first place that has the name."""
+        return next(iter(self.having(project).values()), [])
+
+    def release(self, project: str, version: str) -> list[Link]:
+        wanted = Version(version)
+        return [link for link in self.links(project) if link.version == wanted]
+
+    def on(self, source: Source, project: str) -> list[Link]:
+        name = canonicalize_name(project)
+        if source.files:
+            return [Link(filename=file, url=url, hashes={"sha256": sha256}) for file, url, sha256 in source.files]
+        if source.kind == "links":
+            with self._locks[source.key, ""]:
+                if source.key not in self._flat:
+                    self._flat[source.key] = pages.by_project(self._read_flat(source))
+            return self._flat[source.key].get(name, [])
+        with self._locks[source.key, name]:
+            if (source.key, name) not in self._pages:
+                self._pages[source.key, name] = self._read(source, name)
+            return self._pages[source.key, name]
 
     def locate(self, project: str, filename: str, sha256: str) -> Link | None:
         """The hash vouches for a locked file, so any index may serve it, and one that is down is passed over."""
         named: list[Link] = []
         problem = None
-        for index in self.settings.indexes:
+        lines = (*self.wishes.packages, *self.wishes.constraints, *self.wishes.overrides)
+        ties = [line.source for line in lines if line.source and line.name == project]
+        for source in dict.fromkeys(
+            [*(each for tie in ties for each in self._places(tie)), *self.sources, *self._users]
+        ):
             try:
-                named += [link for link in self._links_on(index, project) if link.filename == filename]
-            except Unavailable as error:
+                named += [link for link in self.on(source, project) if link.filename == filename]
+            except (BadInput, Unavailable) as error:
                 problem = problem or error
             if exact := [link for link in named if link.hashes.get("sha256") == sha256]:
                 return exact[0]
@@ -83,12 +88,22 @@ class Index:
             raise problem
         return next(iter(named), None)
 
-    def release(self, project: str, version: str) -> list[Link]:
-        wanted = Version(version)
-        # Parsing every version of a project with thousands of files is slow.
-        return [link for link in self.links(project) if f"-{wanted.major}" in link.filename and link.version == wanted]
+    def require_answers(self) -> None:
+        """To a wrong token, an index seems to lack every name. The public packages would then take their place."""
+        for source in self.sources:
+            doubted = source.key in self._forbidding or secrets.VARIABLE.search(source.address)
+            if doubted and source.kind != "links" and source.key not in self._answered:
+                with suppress(Forbidden):
+                    if self.session.get(self._url(source) + "/").ok:
+                        continue
+                raise Unavailable(
+                    f"{host(self._url(source))}, {source}, has shown no package and refuses its list of them. "
+                    "Check its address and your login, or remove it."
+                )
 
     def size(self, link: Link) -> int:
+        if not pages.is_remote(link.url):
+            return pages.path_of(link.url, self.wishes.folder).stat().st_size
         return link.size or int(self.session.head(link.url, allow_redirects=True).headers.get("Content-Length", 0))
 
     @contextmanager
@@ -104,58 +119,67 @@ class Index:
                 f"Cannot read parts of {link.filename} from {host(link.url)}. Use an index that serves range requests."
             ) from error
 
-    def _links_on(self, index: str, project: str) -> list[Link]:
-        name = canonicalize_name(project)
-        with self._locks[name]:
-            return self._cached_links(index, name)
+    def is_private(self, source: Source) -> bool:
+        return not (source.files or self._is_public(source))
 
-    def _read_links(self, index: str, name: str) -> list[Link]:
-        response = self.session.get(f"{index}{name}/", headers={"Accept": _ACCEPT})
+    def _places(self, tie: Source | None) -> list[Source]:
+        if tie and tie.files:  # A mirror may serve them, where their own addresses cannot be reached.
+            return [*self.sources, tie] if all(sha256 for _, _, sha256 in tie.files) else [tie]
+        return self.sources if not tie else self._users if self._is_public(tie) else [tie]
+
+    def _is_public(self, source: Source) -> bool:
+        return not source.address or source.key == self.public.key or is_public_index(source.address)
+
+    def _arranged(self) -> list[Source]:
+        """The public index comes last, unless the files put the indexes in order, as uv's do."""
+        named, rules = [source for source in self.wishes.sources if not source.explicit], self.wishes.rules
+        flat = [source for source in named if source.kind == "links"]
+        if "no-index" in rules:
+            return flat
+        extra, main = ([source for source in named if source.kind == kind] for kind in ("extra", "main"))
+        listed = [*extra, *self._users[:-1], *(main or [self.public])]
+        listed = [self.public if self._is_public(source) else source for source in listed]
+        if "in-order" not in rules:
+            listed.sort(key=lambda source: source == self.public)
+        first: dict[str, Source] = {}
+        return [source for source in (*flat, *listed) if first.setdefault(source.key, source) is source]
+
+    def _url(self, source: Source) -> str:
+        url = secrets.expand(source.address, source.place).rstrip("/")
+        if pages.is_remote(url):
+            self.session.log_in(url, source.login)
+        return url
+
+    def _read(self, source: Source, name: str) -> list[Link]:
+        url = self._url(source)
+        if not pages.is_remote(url):
+            return pages.in_folder(pages.path_of(url, self.wishes.folder) / name)
         try:
-            return _parse(response) if response.ok else []
-        except (ValueError, RecursionError) as error:
-            raise Unavailable(f"{host(index)} does not answer as a package index. Check its address.") from error
+            response = self.session.get(f"{url}/{name}/", headers={"Accept": _ACCEPT})
+        except Forbidden:
+            if self._forbids_what_it_lacks(source):
+                return []
+            raise
+        except Unavailable as error:
+            gone = f" If {source} is gone, remove that line." * (source not in self._users)
+            raise Unavailable(f"{error}{gone}") from error
+        if response.ok:
+            self._answered.add(source.key)
+        return pages.of_response(response) if response.ok else []
 
+    def _forbids_what_it_lacks(self, source: Source) -> bool:
+        """As PyTorch's does. An index that can say 404 means its 403."""
+        if source.key not in self._forbidding:
+            try:
+                self.session.get(f"{self._url(source)}/no-such-{uuid.uuid4().hex}/")
+                self._forbidding[source.key] = False
+            except Forbidden:
+                self._forbidding[source.key] = source != self.public
+        return self._forbidding[source.key]
 
-def _parse(response: requests.Response) -> list[Link]:
-    if "json" not in response.headers.get("Content-Type", ""):
-        from pypi_simple import RepositoryPage
-
-        return [
-            Link(filename=link.text, url=url, hashes=dict([fragment.partition("=")[::2]]), yanked=yanked)
-            for link in RepositoryPage.from_html(response.content, base_url=response.url).links
-            for url, _, fragment in [link.url.partition("#")]
-            for yanked in ["data-yanked" in link.attrs]
-        ]
-    links = msgspec.json.decode(response.content, type=_Page).files
-    for link in links:
-        if "://" not in link.url:
-            link.url = urljoin(response.url, link.url)
-    return links
-
-
-@cache
-def _ranks(python: str) -> dict[tags.Tag, int]:
-    number = tuple(map(int, python.split(".")))
-    platforms = [f"manylinux_2_{minor}_x86_64" for minor in range(GLIBC[1], 4, -1)]
-    platforms += ["manylinux2014_x86_64", "manylinux2010_x86_64", "manylinux1_x86_64", "linux_x86_64"]
-    interpreter = "cp" + python.replace(".", "")
-    abi = interpreter + ("m" if number < (3, 8) else "")
-    ordered = [*tags.cpython_tags(number, [abi], platforms), *tags.compatible_tags(number, interpreter, platforms)]
-    return {tag: rank for rank, tag in enumerate(ordered)}
-
-
-def best_wheel(links: list[Link], python: str) -> Link | None:
-    """The wheel that pip would choose for this Python on Linux x86-64."""
-    ranks = _ranks(python)
-    fitting = []
-    for link in links:
-        if not link.filename.endswith(("any.whl", "x86_64.whl")) or "macosx" in link.filename:  # spares the parsing
-            continue
-        try:
-            _, _, build, wheel_tags = parse_wheel_filename(link.filename)
-        except InvalidWheelFilename:
-            continue
-        if found := [ranks[tag] for tag in wheel_tags if tag in ranks]:
-            fitting.append((not link.yanked, -min(found), build, link))
-    return max(fitting, key=lambda entry: entry[:3])[3] if fitting else None
+    def _read_flat(self, source: Source) -> list[Link]:
+        if not pages.is_remote(url := self._url(source)):
+            return pages.in_folder(pages.path_of(url, self.wishes.folder))
+        if not (response := self.session.get(url + "/" * source.address.endswith("/"))).ok:
+            raise Unavailable(f"{host(url)} has no page for {source}. Correct the address.")
+        return pages.of_response(response)

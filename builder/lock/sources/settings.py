@@ -31,7 +31,7 @@ class Settings:
 
 def read_settings() -> Settings:
     env, pip, conda = os.environ, _pip_settings(tuple(os.environ.items())), _conda_settings()
-    index = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL") or pip.get("index-url") or _default_index()
+    index = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL") or pip.get("index-url") or public_index()
     certificates = pip.get("cert") or env.get("REQUESTS_CA_BUNDLE") or env.get("SSL_CERT_FILE")
     certificates = certificates and os.path.expanduser(certificates)
     conda_certificates = str(env.get("CONDA_SSL_VERIFY") or conda.get("ssl_verify") or "")
@@ -49,11 +49,11 @@ def read_settings() -> Settings:
 
 def is_public_index(url: str) -> bool:
     """Also under the name that it had as a part of python.org."""
-    public = urlsplit(_default_index()).netloc
-    return urlsplit(url).netloc in (public, public.replace(".", ".python."))
+    public = urlsplit(public_index()).netloc
+    return url.partition("://")[2].partition("/")[0].lower() in (public, public.replace(".", ".python."))
 
 
-def _default_index() -> str:
+def public_index() -> str:
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
     return PYPI_SIMPLE_ENDPOINT
@@ -62,7 +62,12 @@ def _default_index() -> str:
 @lru_cache(maxsize=1)
 def _pip_settings(_environment: object) -> dict[str, str]:
     """Ask pip, which knows where its files are. Its variables outrank `[install]`, which outranks `[global]`."""
-    listed = subprocess.run([sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True)
+    env = paths.without_current_folder(os.environ)
+    if named := paths.from_variable("PIP_CONFIG_FILE"):
+        env["PIP_CONFIG_FILE"] = str(named)
+    # Python would import from the current folder, which may be a stranger's.
+    command = [sys.executable, "-m", "pip", "config", "list"]
+    listed = subprocess.run(command, cwd="/", env=env, capture_output=True, text=True)
     if listed.returncode:
         raise BadInput("pip cannot read its configuration. Run `pip config list` to see why.")
     values = dict(line.partition("=")[::2] for line in listed.stdout.splitlines())

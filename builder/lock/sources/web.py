@@ -1,5 +1,6 @@
 """HTTP with retries, in which no error message carries a password."""
 
+import os
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -9,15 +10,25 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from builder.errors import Unavailable
+from builder.errors import BadInput, Unavailable
+from builder.system.secrets import redact
 
 CONNECT_SECONDS = 20
 STALL_SECONDS = 60.0
 BACKOFF_SECONDS = 1.0
 
 
-def host(url: str) -> str:
+class Forbidden(Unavailable):
+    """The server answered 403."""
+
+
+def netloc(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def host(url: str) -> str:
+    """For a message."""
+    return redact(netloc(url))
 
 
 class WebSession(requests.Session):
@@ -26,7 +37,9 @@ class WebSession(requests.Session):
     ) -> None:
         """`homes` are the configured addresses. A password in one is sent to that server, and to no other."""
         super().__init__()
-        self._logins = {_origin(url): login for url in homes if any(login := requests.utils.get_auth_from_url(url))}
+        self._logins: dict[tuple[str, str], dict[str, tuple[str, str]]] = {}
+        for url in homes:
+            self.log_in(url)
         self._options: dict[str, Any] = {"verify": certificates or True, "cert": client_certificate}
         if proxy:
             self._options["proxies"] = {"http": proxy, "https": proxy}
@@ -34,11 +47,31 @@ class WebSession(requests.Session):
         for scheme in ("http://", "https://"):
             self.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=16))
 
+    def log_in(self, url: str, variables: str = "") -> None:
+        """With what the address holds, or else the two variables whose names begin with `variables`."""
+        try:
+            login, origin = requests.utils.get_auth_from_url(url), _origin(url)
+        except ValueError:
+            raise BadInput("The address of an index is malformed. Correct it.") from None
+        if variables and not login[1]:
+            login = os.environ.get(f"{variables}_USERNAME", login[0]), os.environ.get(f"{variables}_PASSWORD", "")
+        if any(login):
+            self._logins[origin] = self._logins.get(origin, {}) | {urlsplit(url).path: login}
+
+    def _login_for(self, url: str) -> tuple[str, str] | None:
+        """One server may hold several indexes, each with a token of its own."""
+        logins, path = self._logins.get(_origin(url), {}), urlsplit(url).path
+        return (
+            logins[max(logins, key=lambda home: len(os.path.commonpath([home or "/", path or "/"])))]
+            if logins
+            else None
+        )
+
     def request(self, method: str | bytes, url: str | bytes, *args: Any, **options: Any) -> requests.Response:
         url = str(url)
         # Given for each request, since requests lets its own variables outrank a session's settings.
         options = {"timeout": (CONNECT_SECONDS, STALL_SECONDS), **self._options, **options}
-        options.setdefault("auth", self._logins.get(_origin(url)))
+        options.setdefault("auth", self._login_for(url))
         try:
             response = super().request(method, url, *args, **options)
         except requests.exceptions.SSLError as error:
@@ -54,7 +87,7 @@ class WebSession(requests.Session):
         except ValueError as error:  # from a redirect
             raise Unavailable(f"{host(url)} pointed to an address that is malformed. Use another mirror.") from error
         if response.status_code in (401, 403, 407):
-            raise Unavailable(
+            raise (Forbidden if response.status_code == 403 else Unavailable)(
                 f"{host(url)} refused the request ({response.status_code}). "
                 "Check the user and password in its address or in ~/.netrc."
             )
@@ -64,4 +97,4 @@ class WebSession(requests.Session):
 
 
 def _origin(url: str) -> tuple[str, str]:
-    return urlsplit(url).scheme, host(url)
+    return urlsplit(url).scheme, netloc(url)

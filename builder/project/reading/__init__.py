@@ -1,0 +1,159 @@
+"""Find a project's dependency files, and read them into one set of wishes. Nothing is run, and no index is asked."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from builder.errors import BadInput
+from builder.matrix import companions, programs
+from builder.matrix.wishes import Line, Unmet, Wishes
+from builder.project.reading import environment, lines, poetry, pylock, uv_project
+from builder.project.reading.pyproject import Folders
+from builder.project.reading.requirements import Reader
+
+_LOCKS = ("uv.lock", "poetry.lock", "pylock.toml")
+KNOWN = (
+    *(*_LOCKS, "requirements.txt", "environment.yml", "environment.yaml", "pyproject.toml"),
+    *("setup.cfg", "setup.py", ".python-version", "runtime.txt", "apt.txt"),
+)
+# Other tools' files, and how each tool writes one that we read.
+_EXPORTED_BY = {
+    "Pipfile.lock": "pipenv requirements --hash >requirements.txt",
+    "Pipfile": "pipenv requirements >requirements.txt",
+    "pdm.lock": "pdm export --prod -o requirements.txt",
+    "pixi.lock": "pixi workspace export conda-environment >environment.yml",
+    "pixi.toml": "pixi workspace export conda-environment >environment.yml",
+    "requirements.in": "uv pip compile requirements.in -o requirements.txt",
+}
+
+
+def is_project(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in (*KNOWN, *_EXPORTED_BY))
+
+
+def read_project(folder: Path) -> Wishes:
+    """Where files pin the same package, the one that is earlier in KNOWN counts."""
+    # A link that leads nowhere counts too, so that reading it fails.
+    present = {name: folder / name for name in KNOWN if os.path.lexists(folder / name)}
+    others = [name for name in _EXPORTED_BY if os.path.lexists(folder / name)]
+    advice = f"Write one that is: `{_EXPORTED_BY[others[0]]}`" if others else ""
+    if not present:
+        raise BadInput(
+            f"{others[0]} is not read. {advice}."
+            if others
+            else f"{folder} has none of {', '.join(KNOWN)}. Add a requirements.txt, or choose an image with --tf."
+        )
+    wishes = Wishes(folder=folder.absolute())
+    folders = Folders(wishes)
+    if folders.root != wishes.folder.resolve() and os.path.lexists(folders.root / "uv.lock"):
+        present["uv.lock"] = folders.root / "uv.lock"
+    lock = next((present[name] for name in _LOCKS if name in present), None)
+    conda = present.get("environment.yml") or present.get("environment.yaml")
+    uv_project.read_settings(wishes, folders.root, locked=bool(lock))
+    if "requirements.txt" in present and not lock:
+        Reader(folders).file(present["requirements.txt"])
+    if conda and not lock:
+        known, wishes.packages = wishes.packages, []
+        environment.read(folders, conda)
+        wishes.packages = _preferring(wishes, known, wishes.packages)
+    # A setup.py is often only for publishing, so alone it counts only where nothing else does.
+    listed = bool(wishes.packages or wishes.conda)
+    if "pyproject.toml" in present or not (listed or lock):
+        own = folders.of_the_project(besides=listed)
+        wishes.packages = _preferring(wishes, [*wishes.packages, *wishes.conda], own)
+        wishes.packages = [line for line in wishes.packages if line not in wishes.conda]
+    if lock:
+        _read_lock(folders, lock)
+    else:
+        folders.report_what_is_computed()
+    for path in filter(None, map(present.get, (".python-version", "runtime.txt"))):
+        _read_python(wishes, path)
+    if "apt.txt" in present:
+        _read_apt(wishes, present["apt.txt"])
+    if others and not (lock or conda or "requirements.txt" in present):
+        wishes.unmet.append(Unmet(line=Line(text=others[0]), why=f"that file is not read. {advice}"))
+    wishes.files = list(dict.fromkeys(wishes.files))
+    if unread := [name for name, path in present.items() if lines.label(wishes, path) not in wishes.files] + others:
+        wishes.notes.append(f"Not read, since {lock.name if lock else 'another file'} is there: {', '.join(unread)}.")
+    return wishes
+
+
+def read_requirements(path: Path) -> Wishes:
+    wishes = Wishes(folder=path.absolute().parent)
+    folders = Folders(wishes)
+    Reader(folders).file(path, pipe=True)
+    folders.report_what_is_computed()
+    if not (wishes.packages or wishes.conda or wishes.unmet):
+        raise BadInput(f"{path} names no package. Write one to a line, such as pandas==2.2.2.")
+    return wishes
+
+
+def _read_lock(folders: Folders, path: Path) -> None:
+    """pyproject.toml says what is wanted, and the lock binds that. A pylock.toml is itself the list to install."""
+    wishes = folders.wishes
+    if path.name == "poetry.lock":
+        locked, wanted = poetry.read_lock(wishes, path, folders.extras)
+    else:
+        text = uv_project.export(folders, path) if path.name == "uv.lock" else lines.opened(wishes, path, exact=True)
+        locked = wanted = pylock.read(folders, text, path)
+    if path.name == "pylock.toml" or folders.computed or not folders.declares:
+        named = {line.name for line in wishes.packages}
+        wishes.packages += [line for line in wanted if line.name not in named]
+    listed = set(wishes.packages)
+    wishes.constraints += [line for line in locked if line not in listed]
+    # The lock has the commit of a repository.
+    fixed = {line.name for line in locked if line.address}
+    wishes.packages = [
+        replace(line, address="", content="") if line.name in fixed and not line.listed else line
+        for line in wishes.packages
+    ]
+
+
+def _kind(line: Line) -> str:
+    return "tensorflow" if companions.TENSORFLOW.fullmatch(line.name) else line.name or line.key
+
+
+def _preferring(wishes: Wishes, first: list[Line], second: list[Line]) -> list[Line]:
+    """A line of `second` loses its version to one of `first`, and nothing else."""
+    versioned = {
+        _kind(line): line for line in first if line.address or re.match(r"[^;]*[=<>\d]", line.text[len(line.name) :])
+    }
+    found, texts = list(first), {line.text for line in first if not (line.address or line.source)}
+    for line in second:
+        higher = versioned.get(_kind(line))
+        if higher and line.text and not (line.address and not higher.address):
+            if lines.exact_pin(line) and line.text != higher.text:
+                wishes.notes.append(f"{higher} counts, and not {line}.")
+            line = replace(lines.unpinned(line), address="", content="")
+        if line.address or line.source or not (line.text in texts or (higher and line.text == line.name)):
+            found.append(line)
+    return found
+
+
+def _entries(wishes: Wishes, path: Path) -> list[tuple[str, str]]:
+    numbered = enumerate(lines.opened(wishes, path).splitlines(), start=1)
+    return [(word, f"{path.name}, line {at}") for at, line in numbered for word in line.partition("#")[0].split()]
+
+
+def _read_python(wishes: Wishes, path: Path) -> None:
+    """pyenv lists several, of which the first is `python`. Its names of virtual environments tell nothing."""
+    for word, place in _entries(wishes, path)[:1]:
+        if found := re.match(r"(?:c?python[-@]?)?(\d\.\d{1,2})(?!\d)", word.lower()):
+            lines.python(wishes, f"=={found[1]}.*", place)
+        else:
+            wishes.notes.append(f"Left out: {place}, which names no version of Python.")
+
+
+def _read_apt(wishes: Wishes, path: Path) -> None:
+    for word, place in _entries(wishes, path):
+        name = word.lower().partition("=")[0].partition(":")[0]
+        stem = re.sub(r"-?\d.*|-(dev|mesa.*|dri|glx)$", "", name)
+        if found := programs.FROM_APT.get(name) or programs.FROM_APT.get(stem):
+            wishes.programs += [Line(text=each, place=place) for each in found]
+        elif not programs.APT_PRESENT.fullmatch(name):
+            why = (
+                "images take no Debian package. Find its name on conda-forge and add `--conda NAME`, "
+                "or install it in a Dockerfile of your own that starts FROM this image"
+            )
+            wishes.unmet.append(Unmet(line=Line(text=re.sub(r"[^\w.+-]", "", name)[:60], place=place), why=why))

@@ -1,0 +1,249 @@
+"""One requirement or index, however a file spells it, as a wish."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import parse_qs, urlsplit
+
+import msgspec
+import tomli
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from builder.errors import BadInput
+from builder.lock import cache
+from builder.lock.markers import PYTHONS, applies
+from builder.lock.sources import links
+from builder.matrix import companions
+from builder.matrix.companions import ARCHIVES
+from builder.matrix.wishes import Line, Source, SourceKind, Unmet, Wishes
+from builder.system import secrets
+from builder.system.files import read_exact_text, read_text
+
+_T = TypeVar("_T")
+_FILE_LIMIT = 16 * 2**20
+_REMOTE = re.compile(r"(git\+(https?|ssh|file|git)|git|https?)://\S+")
+_NAMED_ADDRESS = re.compile(r"([\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*(.+)")
+# Where conda built a package of the public index, as `pip freeze` shows it in a conda environment.
+_BUILT_BY_CONDA = re.compile(r"[_-]\d{10,13}/work\b")
+# The extras and the marker of a package whose name is not known yet hang on this.
+UNNAMED = "unnamed-package"
+_HASHES = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Folder:
+    """A package of the user's own, which gives its dependencies."""
+
+    path: Path
+    place: str
+    extras: frozenset[str] = frozenset()
+    marker: str = ""
+
+
+def label(wishes: Wishes, path: Path) -> str:
+    """A file's name for messages and locks, which is the same on every machine."""
+    path, folder = path.parent.resolve() / path.name, wishes.folder.resolve()
+    return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else path.name
+
+
+def opened(wishes: Wishes, path: Path, *, exact: bool = False, pipe: bool = False) -> str:
+    """The text of a file, which is noted as used."""
+    wishes.files.append(label(wishes, path))
+    text = read_exact_text(path, _FILE_LIMIT) if exact else read_text(path, _FILE_LIMIT, pipe=pipe)
+    if not text.strip():
+        wishes.notes.append(f"{wishes.files[-1]} is empty.")
+    return "\n".join(text.splitlines())
+
+
+def toml(text: str, place: str) -> dict[str, Any]:
+    try:
+        return tomli.loads(text)
+    except (tomli.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(f"{place} cannot be read: {error}. Correct it.") from None
+
+
+def shaped(content: object, shape: type[_T], place: str) -> _T:
+    try:
+        return msgspec.convert(content, shape)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise BadInput(f"{place} cannot be read: {error}. Correct it.") from None
+
+
+def parse(text: str, place: str) -> Requirement:
+    try:
+        requirement = Requirement(text)
+    except (InvalidRequirement, RecursionError):
+        # The line itself is never quoted: it may hold a password.
+        raise BadInput(f"{place} is not a requirement. Write it like pandas==2.2.2.") from None
+    requirement.name = canonicalize_name(requirement.name)
+    requirement.extras = set(map(canonicalize_name, requirement.extras))
+    return requirement
+
+
+def unpinned(line: Line) -> Line:
+    requirement = Requirement(line.text)
+    requirement.specifier = SpecifierSet()
+    return replace(line, text=str(requirement), hashes=line.hashes if line.address else ())
+
+
+def exact_pin(line: Line) -> bool:
+    return any(each.operator in ("==", "===") and "*" not in each.version for each in line.requirement.specifier)
+
+
+def only_if(line: Line, marker: str) -> Line:
+    if not (marker and line.text):
+        return line
+    requirement = Requirement(line.text)
+    requirement.marker = Marker(f"({requirement.marker}) and ({marker})" if requirement.marker else marker)
+    return replace(line, text=str(requirement))
+
+
+def on_pythons(holds: Callable[[str], bool]) -> str | None:
+    """A marker for what `holds` on some of our Pythons. It is empty for all of them, and None for none."""
+    found = [python for python in PYTHONS if holds(python)]
+    return None if not found else "" if len(found) == len(PYTHONS) else f'python_version in "{" ".join(found)}"'
+
+
+def hashes_of(texts: Iterable[str], place: str) -> tuple[str, ...]:
+    found = sorted({text.strip().lower() for text in texts})
+    for algorithm, _, value in (text.partition(":") for text in found):
+        if algorithm not in _HASHES or not re.fullmatch(
+            rf"[0-9a-f]{{{hashlib.new(algorithm).digest_size * 2}}}", value
+        ):
+            raise BadInput(f"{place} has a hash that cannot be checked. Write it whole, as in sha256:HEX.")
+    return tuple(found)
+
+
+def package(
+    wishes: Wishes, text: str, place: str, starts: Sequence[Path], *, hashes: Sequence[str] = (), editable: bool = False
+) -> Line | Folder | None:
+    """`text` is a requirement, an address or a path, by pip's rules. A path may start at any of `starts`."""
+    if secrets.VARIABLE.match(text) and "://" in (whole := secrets.expand(text, place)) and not _REMOTE.match(whole):
+        text = whole
+    named = _NAMED_ADDRESS.fullmatch(text)
+    address, _, marker = (named[2] if named else text).partition("; " if named or "://" in text else ";")
+    address, marker = address.strip(), marker.strip()
+    # A version may hold neither a slash nor, at its start, a dot.
+    is_path = editable or re.search(r"^\.|[/\\]", address) or re.sub(r"\[.*\]$", "", address).endswith(ARCHIVES)
+    is_path = is_path and not re.search(r"\s.*://", address)
+    if not (named or is_path or secrets.VARIABLE.fullmatch(address)):
+        filled = secrets.expand(text, place)
+        if secrets.redact(filled) != filled and filled != text:
+            raise BadInput(f"{place}: a variable may stand for a version or in an address. Write the rest out.")
+        return Line(text=str(parse(filled, place)), place=place, hashes=hashes_of(hashes, place))
+    fragment = parse_qs(address.partition("#")[2])
+    hashes = [*hashes, *(f"{kind}:{value}" for kind in _HASHES for value in fragment.get(kind, ()))]
+    extras = ""
+    if not named and "#" not in address and (found := re.fullmatch(r"(.+?)(\[[\w\s,.-]*\])", address)):
+        address, extras = found.groups()
+    filename = re.split(r"[/\\]", address.partition("#")[0].partition("?")[0])[-1]
+    in_file, version = links.name_and_version(filename) if filename.endswith(".whl") else ("", "")
+    name = named[1] if named else re.split(r"[=<>]", fragment.get("egg", [in_file])[0])[0]
+    requirement = parse(f"{name or UNNAMED}{extras}{f'; {marker}' if marker else ''}", place)
+    if not any(applies(requirement, python) for python in PYTHONS):
+        return None
+    line = Line(text=str(requirement) if name or extras or marker else "", place=place, hashes=hashes_of(hashes, place))
+    pinned = line
+    if version:
+        requirement.specifier = parse(f"x=={version.replace('%2B', '+')}", place).specifier
+        pinned = replace(line, text=str(requirement))
+    if companions.TENSORFLOW.fullmatch(line.name):
+        if not (version and hashes):  # or the hash shows whether it is the very file
+            why = "an image has only TensorFlow's own releases"
+            wishes.unmet.append(Unmet(line=pinned, why=why, instead="takes the release"))
+        return pinned
+    variable = secrets.VARIABLE.match(address)
+    if _REMOTE.fullmatch(address) or (variable and _REMOTE.match(os.environ.get(variable[1], "https://-"))):
+        return replace(line, address=address)
+    if re.match(r"[\w+]+://", address) and not address.startswith("file:"):
+        raise BadInput(f"{place}: only git+https, git+ssh and https addresses are read. Name a release instead.")
+    path = _found(secrets.expand(address.partition("#")[0], place), starts)
+    if path.is_dir():
+        return Folder(path=path.resolve(), place=place, extras=frozenset(requirement.extras), marker=marker)
+    if path.is_file():
+        return replace(line, address=address_of(wishes, path), content=cache.sha256_of(path))
+    if not name:
+        if filename.endswith(ARCHIVES):
+            raise BadInput(
+                f"{place}: there is no file {secrets.redact(path.name)} here. Put it there, or name its package."
+            )
+        missing = Line(text=f"the folder {secrets.redact(path.name)}", place=place)
+        wishes.unmet.append(Unmet(line=missing, why="it is not on this machine"))
+        return None
+    if not _BUILT_BY_CONDA.search(address):
+        why = "its file or folder is not on this machine"
+        wishes.unmet.append(Unmet(line=pinned, why=why, instead="takes the package of that name from the index"))
+    return replace(pinned, listed=True)
+
+
+def address_of(wishes: Wishes, path: Path) -> str:
+    """A path as it is on every machine that has the project."""
+    return os.path.relpath(path.parent.resolve() / path.name, wishes.folder.resolve())
+
+
+def _found(address: str, starts: Sequence[Path]) -> Path:
+    paths = [links.path_of(os.path.expanduser(address).replace("\\", "/"), start) for start in starts]
+    packages = (
+        path for path in paths if path.is_file() or any(path.glob("pyproject.toml")) or any(path.glob("setup.*"))
+    )
+    return next(packages, paths[-1])
+
+
+def python(wishes: Wishes, specifier: str, place: str) -> None:
+    try:
+        wishes.pythons.append(Line(text=str(SpecifierSet(specifier)), place=place))
+    except InvalidSpecifier:
+        raise BadInput(f"{place}: {specifier[:40]!r} is not a range of Pythons. Write it like >=3.10.") from None
+
+
+def source(
+    wishes: Wishes,
+    kind: SourceKind,
+    address: str,
+    place: str,
+    starts: Sequence[Path],
+    *,
+    explicit: bool = False,
+    login: str = "",
+) -> Source:
+    """Notes the index or the links among the wishes. With no address, the public index is meant."""
+    found = Source(kind=kind, address=address, place=place, explicit=explicit, login=login)
+    if address and not re.fullmatch(r"https?://[^\s/\[\]]+(/\S*)?|https?://\[[\da-fA-F:]+\]\S*|\$\{\w+\}\S*", address):
+        paths = [links.path_of(os.path.expanduser(address).replace("\\", "/"), start) for start in starts]
+        if not (folder := next((path for path in paths if path.is_dir()), None)):
+            raise BadInput(
+                f"{place} names neither a folder on this machine nor an address that starts with https://. Correct it."
+            )
+        below = [folder] if kind == "links" else sorted(path for path in folder.iterdir() if path.is_dir())
+        files = [(link.filename, link.hashes) for each in below for link in links.in_folder(each)]
+        content = hashlib.sha256(repr(files).encode(errors="replace")).hexdigest()
+        found = replace(found, address=address_of(wishes, folder.resolve()), content=content)
+    if found not in wishes.sources:
+        wishes.sources.append(found)
+    return found
+
+
+def tie(wishes: Wishes, address: str, place: str, start: Path) -> Source:
+    """The index that a lock file names. The project's own entry for it has the login."""
+    if not links.is_remote(address):
+        flat = any(links.in_folder(links.path_of(address, start)))
+        return source(wishes, "links" if flat else "extra", address, place, [start], explicit=True)
+    named = Source(kind="extra", address=address, place=place, explicit=True)
+    return next((each for each in wishes.sources if each.key == named.key), named)
+
+
+def git_address(url: str, revision: str | None, subdirectory: str | None) -> str:
+    url = re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", url.removeprefix("git+"))
+    url = urlsplit(url)._replace(query="", fragment="").geturl()
+    return f"git+{url}{f'@{revision}' if revision else ''}{f'#subdirectory={subdirectory}' if subdirectory else ''}"
+
+
+def variable_name(name: str) -> str:
+    return re.sub(r"\W", "_", name, flags=re.ASCII).upper()

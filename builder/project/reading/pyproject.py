@@ -1,0 +1,160 @@
+"""Read the packages in the user's own folders. They give their dependencies, and their code stays out of the image."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from packaging.utils import canonicalize_name
+
+from builder.errors import BadInput
+from builder.matrix import companions
+from builder.matrix.wishes import Line, SourceKind, Unmet, Wishes
+from builder.project.reading import lines, poetry, setuptools_files, uv_project
+from builder.project.reading.declared import Declared, Need
+from builder.project.reading.lines import Folder
+
+_MOST_FOLDERS = 200
+
+
+class _Standard(msgspec.Struct, rename="kebab"):
+    name: str = ""
+    requires_python: str = ""
+    dependencies: list[str] | None = None
+    optional_dependencies: dict[str, list[str]] = {}
+    dynamic: list[str] = []
+
+
+class _PdmSource(msgspec.Struct):
+    url: str = ""
+    name: str = ""
+    type: str = "index"
+
+
+class _Pdm(msgspec.Struct):
+    source: list[_PdmSource] = []
+
+
+class _File(msgspec.Struct):
+    project: _Standard = msgspec.field(default_factory=_Standard)
+    tool: dict[str, Any] = {}
+
+
+class Folders:
+    def __init__(self, wishes: Wishes) -> None:
+        self.wishes = wishes
+        self.root = uv_project.workspace_root(wishes.folder.resolve())
+        self.extras: set[str] = set()  # of the project itself
+        self.declares = False  # whether the project lists its dependencies
+        self.computed: list[tuple[str, frozenset[str]]] = []
+        self._declared: dict[Path, Declared] = {}
+        self._taken: set[tuple[Path, str, str]] = set()
+        self._sources = uv_project.SourceTables(wishes, self.root)
+
+    def of_the_project(self, *, besides: bool) -> list[Line]:
+        """`besides` says that another file has named packages. A setup.py that computes its own is then passed over."""
+        folder, before = self.wishes.folder.resolve(), len(self.computed)
+        found = self.lines(Folder(path=folder, place="the project"))
+        declared = self._declared[folder]
+        if besides and declared.computed_in.endswith("setup.py") and not declared.name:
+            self.wishes.notes += [f"Not read: what {name} computes." for name, _ in self.computed[before:]]
+            del self.computed[before:]
+        members = self._sources.members if folder == self.root else {}
+        if not declared.name:  # a workspace that is no package itself
+            found += [
+                line for path in members.values() for line in self.lines(Folder(path=path, place="the workspace"))
+            ]
+        elif unused := sorted(name for name, path in members.items() if path not in self._declared):
+            self.wishes.notes.append(f"The project does not depend on these of its workspace: {', '.join(unused)}.")
+        self.declares = bool(found) or declared.required is not None
+        return found
+
+    def lines(self, wish: Line | Folder | None) -> list[Line]:
+        if not isinstance(wish, Folder):
+            return [wish] if wish else []
+        declared = self._read(wish.path)
+        extras = set(wish.extras) | self._bringing_tensorflow(declared, wish)
+        if wish.path == self.wishes.folder.resolve():
+            self.extras |= extras
+        found: list[Line] = []
+        for extra in ("", *sorted(extras)):
+            if {(wish.path, extra, ""), (wish.path, extra, wish.marker)} & self._taken or len(wish.marker) > 1000:
+                continue
+            self._taken.add((wish.path, extra, wish.marker))
+            if computed := declared.extras_computed_in if extra else declared.computed_in:
+                self.computed.append((computed, frozenset() if extra else declared.mentions))
+            elif extra and extra not in declared.extras:
+                raise BadInput(f"{wish.place} asks for the extra {extra!r}, which {wish.path.name} lacks. Correct it.")
+            for need in declared.extras.get(extra, ()) if extra else declared.required or ():
+                found += self._of_need(need, wish, declared, extras)
+        return found
+
+    def report_what_is_computed(self) -> None:
+        """Code that names a file which has been read is taken to read that."""
+        read = {name.rpartition("/")[2] for name in self.wishes.files if name.endswith((".txt", ".in"))}
+        for name in dict.fromkeys(name for name, mentions in self.computed if not mentions & read):
+            why = "only running its code would tell. Write the list out in it, or in requirements.txt"
+            self.wishes.unmet.append(Unmet(line=Line(text=f"the dependencies that {name} computes"), why=why))
+
+    def _of_need(self, need: Need, wish: Folder, declared: Declared, extras: set[str]) -> Iterator[Line]:
+        for each in self._sources.applied(need, wish.path, declared.name, extras):
+            found = lines.package(self.wishes, each.text, each.place, [wish.path])
+            if isinstance(found, Folder):
+                markers = dict.fromkeys(filter(None, [wish.marker, found.marker]))
+                yield from self.lines(replace(found, marker=" and ".join(f"({each})" for each in markers)))
+            elif found:
+                yield lines.only_if(replace(found, source=each.source), wish.marker)
+
+    def _bringing_tensorflow(self, declared: Declared, wish: Folder) -> set[str]:
+        """The extra that names TensorFlow is meant where nothing else does, and of several the one for the GPU."""
+
+        def brings(needs: list[Need]) -> bool:
+            return any(companions.TENSORFLOW.fullmatch(canonicalize_name(Line(text=n.text).name)) for n in needs)
+
+        seen = any(path == wish.path for path, _, _ in self._taken)
+        if seen or brings([*(declared.required or ()), *(n for e in wish.extras for n in declared.extras.get(e, ()))]):
+            return set()
+        bringing = sorted(name for name, needs in declared.extras.items() if brings(needs))
+        bringing.sort(key=lambda name: (not re.search("gpu|cuda", name), len(declared.extras[name])))
+        for extra in bringing[:1]:
+            place = declared.extras[extra][0].place
+            self.wishes.notes.append(f"The extra {extra!r} of {place} is included, since it names TensorFlow.")
+        return set(bringing[:1])
+
+    def _read(self, folder: Path) -> Declared:
+        if folder not in self._declared:
+            if len(self._declared) == _MOST_FOLDERS:
+                raise BadInput(f"{folder.name} is past the limit of {_MOST_FOLDERS} packages of your own. Merge some.")
+            self._declared[folder] = declared = self._declared_in(folder)
+            self.wishes.code.append(folder)
+            self.wishes.own |= {declared.name} - {""}
+        return self._declared[folder]
+
+    def _declared_in(self, folder: Path) -> Declared:
+        wishes, path = self.wishes, folder / "pyproject.toml"
+        place, text = lines.label(wishes, path), lines.opened(wishes, path) if os.path.lexists(path) else ""
+        content = lines.toml(text, place)
+        file = lines.shaped(content, _File, place)
+        project = file.project
+        if project.requires_python:
+            lines.python(wishes, project.requires_python, place)
+        for each in lines.shaped(file.tool.get("pdm", {}), _Pdm, place).source:
+            kind: SourceKind = "links" if each.type == "find_links" else "main" if each.name == "pypi" else "extra"
+            lines.source(wishes, kind, each.url, place, [folder])
+        if poetry.is_used(file.tool):
+            return poetry.declared(wishes, content, folder, place)
+        declared = Declared(name=canonicalize_name(project.name))
+        if project.dependencies is not None:
+            declared.required = [Need(each, place) for each in project.dependencies]
+        for extra, texts in project.optional_dependencies.items():
+            declared.add_extra(extra, (Need(each, place) for each in texts))
+        if declared.required is None or {"dependencies", "optional-dependencies"} & set(project.dynamic):
+            setuptools_files.complete(wishes, declared, folder, file.tool.get("setuptools", {}))
+        if "dependencies" in project.dynamic and declared.required is None and not declared.computed_in:
+            declared.computed_in, declared.mentions = place, frozenset(re.findall(r"[\w.-]+\.(?:txt|in)\b", text))
+            if "requirements" in text:  # A plugin's default needs no name.
+                declared.mentions |= {"requirements.txt"}
+        return declared
