@@ -6,13 +6,13 @@ from pathlib import Path
 
 from builder.containers import engine
 from builder.containers.image import Image
-from builder.containers.push import by_engine, manifests
+from builder.containers.push import base_layers, by_engine, manifests, trial
 from builder.containers.push.upload import Upload
 from builder.containers.registry import images
 from builder.containers.registry.client import Registry
 from builder.containers.registry.images import RemoteImage
 from builder.containers.registry.oci import Compression
-from builder.errors import BadInput, Failed
+from builder.errors import BadInput, Error, Failed, Unavailable
 from builder.system import console
 
 _NO_RELEASE = re.compile(r"(candidate|parent)-[\w.-]{1,118}", re.ASCII)
@@ -34,6 +34,8 @@ def push_image(
         if form == "gzip" and by_engine.is_quicker(client):
             return by_engine.push(client, image, registry.repository, tag)
         there = manifests.blobs_there(registry, tag, image.layers, form)
+        if form == "gzip":
+            there = {**there, **base_layers.copy(client, image, registry, there)}
         with Upload(registry, form, image.layers, there, wheels) as upload:
             return upload.finish(tag, upload.take_from_engine(client, image))
 
@@ -63,7 +65,12 @@ def _put(
         if there and there.identity == identity and there.has_form(compression):
             return there
         with console.step(tag, f"push to {registry.repository}"):
-            digest = send()
+            try:
+                trial.run(registry, compression or "gzip", attachments=tag.startswith("candidate-"))
+                digest = send()
+            except Error as error:
+                kept = "; layers that arrived are kept" * isinstance(error, Unavailable)
+                raise type(error)(f"The push to {registry.repository} failed{kept}. {error}") from error
     pushed = images.find(registry, digest or tag)
     if pushed is None or pushed.identity != identity:
         raise Failed(

@@ -51,7 +51,7 @@ def _untag(client: engine.Client, image: Image, name: str) -> None:
 
 
 def _failure(repository: Repository, problem: str) -> Error:
-    what = f"The push to {repository} failed"
+    what = "Docker said"
     # The query of an upload's address is a signed state.
     problem = re.sub(r"\?[^\s\"]+", "", problem)[:500].rstrip(".")
     if phrases.says(problem, phrases.PUSH_DENIED):
@@ -59,5 +59,10 @@ def _failure(repository: Repository, problem: str) -> Error:
     if phrases.says(problem, phrases.REGISTRY_UNTRUSTED):
         return Unavailable(f"{what}: {problem}. The engine needs it in /etc/docker/certs.d or `insecure-registries`.")
     if phrases.says(problem, phrases.REGISTRY_OUT_OF_REACH):
-        return Unavailable(f"{what}: {problem}. Run the same command again; layers that arrived are kept.")
+        return Unavailable(f"{what}: {problem}. Run the same command again.")
+    if phrases.says(problem, phrases.BLOB_MISSING):
+        return Unavailable(
+            f"{what}: {problem}. Its containerd store skipped a layer that it had under another digest. "
+            "Remove the images that share this one's base, then pull the base and build again."
+        )
     return engine.failure(what, f"{problem}. Run the same command again once that is put right.")

@@ -21,7 +21,7 @@ from builder.containers.registry import oci
 from builder.containers.registry.client import Registry
 from builder.containers.registry.images import RemoteImage
 from builder.containers.registry.oci import Compression, Descriptor, Document
-from builder.errors import Error, Failed
+from builder.errors import Failed
 from builder.system import paths
 
 # Shared by all pushes of a run, since zstd takes about 200 MB for each layer.
@@ -57,10 +57,6 @@ class Upload:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._pool.shutdown(wait=isinstance(error, Exception), cancel_futures=True)
-        if isinstance(error, Error):
-            raise type(error)(
-                f"The push to {self._registry.repository} failed; layers that arrived are kept. {error}"
-            ) from error
 
     def take_from_engine(self, client: engine.Client, image: Image) -> bytes:
         """Returns the configuration. An engine gives no single layer, and says what each file is only at the end."""
@@ -79,7 +75,7 @@ class Upload:
     def take_from_registry(self, image: RemoteImage) -> bytes:
         for layer, blob in image.blobs.items():
             if layer not in self._there:
-                with _scratch() as file:
+                with scratch() as file:
                     self._registry.download(blob, file)
                     self._take(compress.unpacked(cast(BufferedReader, file)))
         return image.config
@@ -89,7 +85,8 @@ class Upload:
         blobs = {**self._there, **{layer: sent.result() for layer, sent in self._sending.items()}}
         if lacking := [layer for layer in self._layers if layer not in blobs]:
             raise Failed(f"The image's layer {lacking[0]} is damaged or missing. Remove the image, and build it again.")
-        return manifests.put(self._registry, tag, configuration, [blobs[at] for at in self._layers], self._compression)
+        in_order = [blobs[layer] for layer in self._layers]
+        return manifests.put(self._registry, tag, configuration, in_order, self._compression).digest
 
     def _take(self, pieces: Iterable[bytes]) -> None:
         """Only its hash tells which layer it is, so it goes to disk first."""
@@ -99,19 +96,19 @@ class Upload:
             for sent in self._sending.values():
                 if sent.done():
                     sent.result()
-            tar = leftovers.enter_context(_scratch())
+            tar = leftovers.enter_context(scratch())
             layer = _write(pieces, tar)
             if layer in self._layers and layer not in self._there and layer not in self._sending:
                 self._sending[layer] = self._pool.submit(self._send, tar, leftovers.pop_all())
 
     def _send(self, tar: IO[bytes], leftovers: ExitStack) -> Descriptor:
-        with leftovers, _scratch() as packed:
+        with leftovers, scratch() as packed:
             with _compressing:
                 pieces = compress.zstd(tar) if self._compression == "zstd" else compress.gzip(tar, self._streams)
                 digest = _write(pieces, packed)
             tar.close()
             blob = Descriptor(media_type=oci.IMAGE_TYPES[self._compression].layer, digest=digest, size=packed.tell())
-            Registry(self._registry.repository, push=True).upload(blob, packed)
+            self._registry.upload(blob, packed)
             return blob
 
 
@@ -129,7 +126,7 @@ def _saved(client: engine.Client, image: Image) -> Iterator[tarfile.TarFile]:
             raise engine.failure(f"Docker could not hand over {image.reference}", str(error)) from error
 
 
-def _scratch() -> IO[bytes]:
+def scratch() -> IO[bytes]:
     """It has no name, so a run that is killed leaves nothing. /tmp may be memory."""
     paths.cache_dir().mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryFile(dir=paths.cache_dir())

@@ -12,6 +12,7 @@ from builder.errors import Failed
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
 EMPTY = "application/vnd.oci.empty.v1+json"
+OCI_CONFIG = "application/vnd.oci.image.config.v1+json"
 _DOCKER = "application/vnd.docker"
 MANIFEST_TYPES = (
     MANIFEST,
@@ -34,9 +35,7 @@ IMAGE_TYPES: dict[Compression, ImageTypes] = {
     "gzip": ImageTypes(
         MANIFEST_TYPES[2], f"{_DOCKER}.container.image.v1+json", f"{_DOCKER}.image.rootfs.diff.tar.gzip"
     ),
-    "zstd": ImageTypes(
-        MANIFEST, "application/vnd.oci.image.config.v1+json", "application/vnd.oci.image.layer.v1.tar+zstd"
-    ),
+    "zstd": ImageTypes(MANIFEST, OCI_CONFIG, "application/vnd.oci.image.layer.v1.tar+zstd"),
 }
 
 _T = TypeVar("_T")
@@ -53,6 +52,13 @@ class Descriptor(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit
 
 def compression_of(layer: Descriptor) -> Compression | None:
     return next((name for name in IMAGE_TYPES if layer.media_type.endswith(name)), None)
+
+
+def configuration(diff_id: str) -> bytes:
+    """Of an image of one layer, with the fields that the strictest registries ask for."""
+    created = {"created": "1970-01-01T00:00:00Z"}
+    layers = {"rootfs": {"type": "layers", "diff_ids": [diff_id]}, "history": [created]}
+    return msgspec.json.encode({"architecture": "amd64", "os": "linux", "config": {}, **created, **layers})
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):

@@ -3,9 +3,10 @@
 import base64
 import os
 import re
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from email.utils import parsedate_to_datetime
 from functools import cached_property
@@ -16,8 +17,10 @@ from urllib.parse import urljoin, urlsplit
 import msgspec
 import requests
 from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
+from builder.containers.registry import reasons
 from builder.containers.registry.logins import Login, find_login
 from builder.containers.registry.reference import DOCKER_HUB, Repository, is_loopback
 from builder.errors import Failed, Unavailable
@@ -25,7 +28,7 @@ from builder.errors import Failed, Unavailable
 INSECURE_VARIABLE = "BUILD_IMAGES_INSECURE_REGISTRIES"
 SIZE_LIMIT = 8 * 2**20
 BUSY = (408, 429, 500, 502, 503, 504)
-# Waits 0, 1, 2, 4 and 8 seconds, or what Retry-After asks for. Every request that we make is safe to repeat.
+# Waits 0, 1, 2, 4 and 8 seconds, or what Retry-After asks for. Only an upload is not safe to repeat.
 RETRY = Retry(
     total=5,
     connect=3,
@@ -38,6 +41,7 @@ RETRY = Retry(
     raise_on_status=False,
 )
 _TIMEOUT_SECONDS = (15, 60)
+_CONNECTIONS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,17 +51,19 @@ class Reply:
     content: bytes
     url: str
     next_page: str | None
+    secrets: tuple[str, ...] = field(default=(), repr=False)  # which a refusal might quote
 
     @property
     def ok(self) -> bool:
         return 200 <= self.status < 300
 
     def describe(self) -> str:
-        try:
-            said = "; ".join(error["message"] for error in msgspec.json.decode(self.content)["errors"])
-        except (ValueError, KeyError, TypeError, RecursionError):
-            said = ""
-        return f"{self.status} ({said[:300]})" if said else str(self.status)
+        said = reasons.stated(self.content, self.secrets)
+        return f"{self.status} ({said})" if said else str(self.status)
+
+
+class Busy(Unavailable):
+    retry_after = 0.0
 
 
 class _Token(msgspec.Struct):
@@ -82,18 +88,18 @@ def allows_plain_http(host: str) -> bool:
 
 
 class Transport:
-    def __init__(self, repository: Repository, *, push: bool, delete: bool = False) -> None:
+    """Threads may share one."""
+
+    def __init__(self, repository: Repository, *, push: bool) -> None:
         self._host = repository.host
         self._repository = repository
-        self._scope = f"repository:{repository.path}:{'pull,push' if push else 'pull'}{',delete' if delete else ''}"
+        self._actions: tuple[str, ...] = ("pull", "push") if push else ("pull",)
         # How far the registry's clock is ahead of this machine's.
         self.skew: timedelta | None = None
         self._authorization: str | None = None
-        self._session = requests.Session()
-        # Harbor takes a client that returns its cookie for a browser, and refuses its writes for want of a CSRF token.
-        self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=()))
-        for scheme in ("http://", "https://"):
-            self._session.mount(scheme, HTTPAdapter(max_retries=RETRY))
+        self._secrets: tuple[str, ...] = ()
+        self._guard = threading.Lock()
+        self._retrying, self._once = _session(RETRY), _session(0)
 
     @cached_property
     def origin(self) -> str:
@@ -111,10 +117,11 @@ class Transport:
         if not self._is_own(url):
             # Such as a storage service for uploads. It does not get the login.
             return self._send(method, self._checked(url), **options)
-        reply = self._send(method, url, self._authorization, **options)
-        if reply.status == 401 and self._is_own(reply.url):
-            self._authorization = self._answer(reply.headers.get("WWW-Authenticate", ""))
-            reply = self._send(method, url, self._authorization, **options)
+        used = self._authorization
+        reply = self._send(method, url, used, **options)
+        challenge = reply.headers.get("WWW-Authenticate", "")
+        if (reply.status == 401 or (reply.status == 403 and challenge)) and self._is_own(reply.url):
+            reply = self._send(method, url, self._answer(challenge, used), **options)
         if reply.status in (401, 403):
             raise self._denied(reply.describe())
         with suppress(ValueError, TypeError):
@@ -139,26 +146,41 @@ class Transport:
             )
         return url
 
-    def _answer(self, challenge: str) -> str:
+    def _answer(self, challenge: str, refused: str | None) -> str:
         kind, _, rest = challenge.partition(" ")
-        login = find_login(self._host)
-        if kind.lower() == "bearer":
-            fields = {name.lower(): value for name, value in re.findall(r'(\w{1,20})="?((?<=")[^"]*|[^,]*)', rest)}
-            return f"Bearer {self._token(fields, login)}"
-        if login is None:
-            raise self._denied("401, and Docker has no login for it")
-        return _basic(login)
+        fields = {name.lower(): value for name, value in re.findall(r'(\w{1,20})="?((?<=")[^"]*|[^,]*)', rest)}
+        with self._guard:
+            actions = tuple(dict.fromkeys([*self._actions, *self._asked(fields.get("scope", ""))]))
+            if self._authorization and self._authorization != refused and actions == self._actions:
+                return self._authorization  # Another thread has just renewed it.
+            login = find_login(self._host)
+            self._secrets = (login.password, login.identitytoken) if login else ()
+            if kind.lower() == "bearer":
+                self._authorization = f"Bearer {self._token(fields, actions, login)}"
+                self._actions = actions
+            elif login:
+                self._authorization = _basic(login)
+            else:
+                raise self._denied("401, and Docker has no login for it")
+            return self._authorization
 
-    def _token(self, challenge: Mapping[str, str], login: Login | None) -> str:
+    def _asked(self, scopes: str) -> list[str]:
+        """Registries name rights differently, and some refuse a name that they lack. So the challenge's are used."""
+        named = (scope.rpartition(":") for scope in scopes.split())
+        ours = (actions for resource, _, actions in named if resource.endswith(f":{self._repository.path}"))
+        return [action for actions in ours for action in actions.split(",") if action]
+
+    def _token(self, challenge: Mapping[str, str], actions: tuple[str, ...], login: Login | None) -> str:
         realm = self._checked(challenge.get("realm") or "")
-        wanted = {"service": challenge.get("service") or "", "scope": self._scope}
+        scope = f"repository:{self._repository.path}:{','.join(actions)}"
+        wanted = {"service": challenge.get("service") or "", "scope": scope}
         if login and login.identitytoken:
             grant = {"grant_type": "refresh_token", "refresh_token": login.identitytoken, "client_id": "tf-gpu-images"}
             reply = self._send("POST", realm, data=wanted | grant, allow_redirects=False)
         else:
             reply = self._send("GET", realm, _basic(login) if login else None, params=wanted)
         if not reply.ok:
-            raise self._denied(f"{reply.status} from its token service")
+            raise self._denied(f"{reply.describe()} from its token service")
         try:
             found = msgspec.json.decode(reply.content, type=_Token)
         except ValueError:
@@ -171,13 +193,20 @@ class Transport:
     def _denied(self, detail: str) -> Failed:
         return Failed(
             f"Access to {self._repository} was denied: {detail}. "
-            f"Check the name, and `docker login {self._host}` with an account that has the right to it."
+            f"If that gives no other cause, check the name, and `docker login {self._host}` with an account that has "
+            "the right to it."
         )
 
     def _send(
-        self, method: str, url: str, authorization: str | None = None, into: IO[bytes] | None = None, **options: Any
+        self,
+        method: str,
+        url: str,
+        authorization: str | None = None,
+        into: IO[bytes] | None = None,
+        once: bool = False,
+        **options: Any,
     ) -> Reply:
-        """A good answer goes `into` that file, if one is given, and may then be of any size."""
+        """A good answer goes `into` that file, if one is given, and may then be of any size. `once` bars retries."""
 
         # Given as `auth`, which keeps requests from putting a ~/.netrc entry in its place.
         def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -190,7 +219,9 @@ class Transport:
             options["proxies"] = {"no_proxy": urlsplit(url).hostname}
         options.setdefault("timeout", _TIMEOUT_SECONDS)
         try:
-            with self._session.request(method, url, auth=authorize, stream=True, **options) as response:
+            with (self._once if once else self._retrying).request(
+                method, url, auth=authorize, stream=True, **options
+            ) as response:
                 if into and response.ok:
                     into.writelines(response.iter_content(2**20))
                 content = b"" if into and response.ok else self._read(response)
@@ -204,12 +235,14 @@ class Transport:
             content=content,
             url=response.url,
             next_page=response.links.get("next", {}).get("url"),
+            secrets=(*self._secrets, (authorization or "").partition(" ")[2]),
         )
         if reply.status in BUSY:
             state = "is limiting requests" if reply.status == 429 else "is failing"
-            raise Unavailable(
-                f"{target} {state}: it answered {reply.describe()} to every try. Run the same command later."
-            )
+            busy = Busy(f"{target} {state}: it answered {reply.describe()} to every try. Run the same command later.")
+            with suppress(InvalidHeader):
+                busy.retry_after = RETRY.parse_retry_after(reply.headers.get("Retry-After", "0"))
+            raise busy
         return reply
 
     def _read(self, response: requests.Response) -> bytes:
@@ -223,6 +256,15 @@ class Transport:
 
 class _NoTls(Unavailable):
     pass
+
+
+def _session(retries: Retry | int) -> requests.Session:
+    session = requests.Session()
+    # Harbor takes a client that returns its cookie for a browser, and refuses its writes for want of a CSRF token.
+    session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=()))
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retries, pool_maxsize=_CONNECTIONS))
+    return session
 
 
 def _basic(login: Login) -> str:
