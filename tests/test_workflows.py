@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,17 @@ def test_the_command_line_takes_what_the_workflows_run(line, tmp_path, monkeypat
     words = shlex.split(re.sub(r'"\$(\(.*\)|\w+)"', "registry.example.com/value", line))
     name, *args = ["run", *words] if words[0].startswith("-") else words
     assert cli.build_images.get_command(None, name).make_context(name, args).params
+
+
+def test_a_failure_reaches_the_registry_even_from_a_cancelled_run():
+    jobs = yaml.safe_load((ROOT / ".github/workflows/release.yml").read_text())["jobs"]
+
+    def step(job, action):
+        return next(each for each in jobs[job]["steps"] if action in each.get("uses", ""))
+
+    upload = step("test", "upload-artifact")
+    assert upload["if"] == "always()"
+    names = {status: upload["with"]["name"].replace("${{ job.status }}", status) for status in ("success", "failure")}
+    for job, taken in (("publish", ["success", "failure"]), ("keep-failures", ["failure"])):
+        pattern = step(job, "download-artifact")["with"]["pattern"]
+        assert [status for status, name in names.items() if fnmatch(name, pattern)] == taken

@@ -117,11 +117,11 @@ jobs:
           name: candidate-${{ matrix.tag }}
       - run: scripts/build-images test "$(jq -r '.[0].reference' candidate.json)" --evidence-dir evidence
       # A failure is evidence too.
-      - if: ${{ !cancelled() }}
+      - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           # Only the newest artifact of a name is downloaded, and a re-run must not hide a failure.
-          name: evidence-${{ matrix.tag }}-${{ github.run_attempt }}
+          name: evidence-${{ job.status }}-${{ matrix.tag }}-${{ github.run_attempt }}
           path: evidence
       - if: always()
         run: docker rmi "$(jq -r '.[0].reference' candidate.json)"
@@ -147,6 +147,30 @@ jobs:
           pattern: evidence-*
           path: evidence
       - run: scripts/build-images publish --tag "$TAGS" --evidence evidence
+
+  # "Re-run all jobs" drops the artifacts, so only the registry keeps a failure. `publish` attaches it, and refuses.
+  keep-failures:
+    needs: [changed, test]
+    if: ${{ cancelled() && needs.test.result != 'skipped' }}
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+      packages: write
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - run: scripts/registry-login
+        env:
+          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: evidence-failure-*
+          path: evidence
+      - if: hashFiles('evidence/**') != ''
+        run: scripts/build-images publish --tag "$TAGS" --evidence evidence
+        env:
+          TAGS: ${{ needs.changed.outputs.tags }}
 
   catalog:
     needs: [changed, stage, publish]
