@@ -25,7 +25,11 @@ def _inputs(_context: click.Context, _option: click.Parameter, values: tuple[str
 @options.selectors(optional=True)
 @job_files.file_options(folder="azureml")
 @click.option("--compute", metavar="NAME", help="Run the jobs on this cluster or instance.  [default: serverless]")
-@click.option("--azure-vm", metavar="SIZE", help=f"The size of jobs and deployments.  [default: {azureml.DEFAULT_VM}]")
+@click.option(
+    "--azure-vm",
+    metavar="SIZE",
+    help=f"The size of jobs, a new cluster and deployments.  [default: {azureml.DEFAULT_VM}]",
+)
 @click.option("--name", help="The environment's name.  [default: from the image's]")
 @click.option("--command", "train", default=DEFAULT_COMMAND, show_default=True, help="What train.yml runs.")
 @click.option("--code", type=options.FOLDER, help="The folder that it runs in.  [default: the project, or this one]")

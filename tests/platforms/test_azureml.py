@@ -35,6 +35,7 @@ def test_the_environment_is_valid_and_its_version_stays_text(run, sdk, version):
     [
         ([], None, "Standard_NC4as_T4_v3"),
         (["--azure-vm", "nc24ads_a100_v4"], None, "Standard_NC24ads_A100_v4"),
+        (["--azure-vm", "ND96is_H100_v5"], None, "Standard_ND96is_H100_v5"),
         (["--compute", "gpu-cluster"], "gpu-cluster", None),
     ],
 )
@@ -63,7 +64,8 @@ def test_the_jobs_command_leaves_evidence_for_the_digest(run, sdk, monkeypatch):
         ),
         *((["--compute", name], "cannot name a compute") for name in ("", "a b", "x\ny: 1", "${{inputs.x}}")),
         *((["--azure-vm", size], "NVIDIA GPU") for size in ("Standard_D4s_v3", "big", "ND128isr_NDR_GB200_v6")),
-        (["--azure-vm", "NC4as_T4_v3", "--compute", "gpu"], "not both"),
+        *((["--azure-vm", size], "retired") for size in ("NC6", "NC6s_v3", "NV12s_v3", "Standard_NC24_Promo")),
+        (["--azure-vm", "NC6", "--compute", "gpu"], "retired"),
         (["tf-gpu:2.16.1"], "build-images stage"),
     ],
 )

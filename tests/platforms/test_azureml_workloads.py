@@ -80,6 +80,14 @@ def test_a_serving_image_gets_routes_an_endpoint_and_a_deployment(run, sdk, mirr
     assert Path(deployment.base_path, deployment.model.path).read_text() == "weights"
 
 
+@pytest.mark.parametrize(("size", "quota"), [("NC8as_T4_v3", "two machines"), ("ND96is_H100_v5", "one machine")])
+def test_a_size_is_that_of_a_new_cluster_and_of_the_deployment(run, sdk, size, quota):
+    commands = run("azureml", IMAGE, "--endpoint", "flowers", "--compute", "gpus", "--azure-vm", size)["commands"]
+    found = load_all(sdk)
+    assert (found["cluster"].size, found["deployment"].instance_type) == (f"Standard_{size}",) * 2
+    assert f"quota for {quota} of Standard_{size}" in "".join(commands)
+
+
 @pytest.mark.parametrize(("flags", "model"), [([], "model@latest"), (["--model", "azureml:mine:3"], "mine:3")])
 def test_a_serving_tag_is_enough_and_a_model_may_be_a_registered_one(run, sdk, flags, model):
     run("azureml", IMAGE.replace("@", ":2.16.1-py3.11-serving@"), *flags)
@@ -135,6 +143,8 @@ def test_a_command_stays_text(command):
         ([IMAGE, "--include-files", "all"], "that Azure builds"),
         (["--tf", "2.16.1", "--model", "."], "--variant serving"),
         (["--tf", "1.15", "--azure-vm", "NC24ads_A100_v4"], "cannot use the A100"),
+        (["--tf", "1.15", "--azure-vm", "NC24ads_A100_v4", "--compute", "gpus"], "cannot use the A100"),
+        (["--set-up-only", "--azure-vm", "NC6"], "retired"),
         ([IMAGE, "--model", "missing.keras"], "does not exist"),
         ([IMAGE, "--model", "azureml:mine"], "no version"),
         ([IMAGE, "--model", "azureml://jobs/a/outputs/model"], "az ml model create"),

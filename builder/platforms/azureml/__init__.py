@@ -35,7 +35,7 @@ def files(targets: Sequence[Target], settings: Settings) -> dict[str, str]:
             )
         written |= _folder(_pushed(target, settings), settings)
         written[f"{target.stem}/compute-instance.sh"] = _kernel_script(target)
-    written |= set_up_files(settings, targets)
+    written |= set_up_files(settings, [_pushed(target, settings) for target in targets])
     written[JOBS] = render("jobs.sh", stems=[target.stem for target in targets], evidence=documents.EVIDENCE)
     return written
 
@@ -45,7 +45,9 @@ def check_buildable(cell: Cell, settings: Settings) -> None:
     if cell.variant_name != SERVING and (settings.model or settings.endpoint):
         raise BadInput(f"An endpoint needs an image that starts a server. Add --variant {SERVING}.")
     _folder(_built(cell, "0", settings), settings)
-    if settings.cluster is None and (gpu := settings.size.gpu):
+    # A cluster that is there already has a size of its own, which is not known here.
+    uses_size = settings.cluster is None or settings.vm_size or cell.variant_name == SERVING
+    if uses_size and (gpu := settings.size.gpu):
         support = cell_support(cell, gpu.capability)
         if support.level == "unsupported":
             raise BadInput(
@@ -66,17 +68,21 @@ def built_files(contexts: Sequence[Context], settings: Settings) -> dict[str, Co
         environment = _built(context.cell, context.build, settings)
         written |= _folder(environment, settings)
         written |= {f"{environment.folder}/{CONTEXT}/{name}": content for name, content in context.files.items()}
-    return written | set_up_files(settings)
+    return written | set_up_files(settings, [_built(each.cell, each.build, settings) for each in contexts])
 
 
-def set_up_files(settings: Settings, targets: Sequence[Target] = ()) -> dict[str, str]:
-    registries = list(dict.fromkeys(filter(None, map(_azure_registry, targets))))
-    script = {SET_UP: render("azure-set-up.sh", cluster=settings.cluster or "", registries=registries)}
-    return script | ({"cluster.yml": documents.cluster(settings)} if settings.cluster else {})
-
-
-def environment_name(target: Target, settings: Settings) -> str:
-    return settings.environment_name(target.name)
+def set_up_files(settings: Settings, environments: Sequence[Environment] = ()) -> dict[str, str]:
+    size = settings.size  # A bad one is refused, even where no file names it.
+    registries = (_azure_registry(each.image) for each in environments if each.image)
+    set_up = render(
+        "azure-set-up.sh",
+        cluster=settings.cluster or "",
+        size=size.name if settings.vm_size else "",
+        endpoint=settings.endpoint_name if any(each.serves for each in environments) else "",
+        builds=any(each.image is None for each in environments),
+        registries=list(dict.fromkeys(filter(None, registries))),
+    )
+    return {SET_UP: set_up} | ({"cluster.yml": documents.cluster(settings)} if settings.cluster else {})
 
 
 def commands(targets: Sequence[Target], settings: Settings, folder: Path) -> list[str]:
@@ -101,14 +107,18 @@ def built_commands(contexts: Sequence[Context], settings: Settings) -> list[str]
 def set_up_commands(folder: Path) -> list[str]:
     return [
         "# Once for each workspace. With a REGION after these, it makes the group and the workspace too:",
-        shlex.join(["bash", str(folder / SET_UP), "GROUP", "WORKSPACE"]),
+        _set_up(folder),
     ]
+
+
+def _set_up(folder: Path) -> str:
+    return shlex.join(["bash", str(folder / SET_UP), "GROUP", "WORKSPACE"])
 
 
 def _pushed(target: Target, settings: Settings) -> Environment:
     return Environment(
         folder=target.stem,
-        name=environment_name(target, settings),
+        name=settings.environment_name(target.name),
         version=target.version,
         image=target.reference,
         # A bare digest does not tell its variant.
@@ -152,8 +162,9 @@ def _using(environment: Environment, settings: Settings, folder: Path) -> list[s
     if environment.serves:
         if settings.model is None:
             lines += ["# Register your saved model:", "az ml model create --name model --path PATH"]
-        lines += ["# Serve it. A deployment is billed until you delete its endpoint:"]
-        lines += [_az("online-endpoint", own / "endpoint.yml")]
+        lines += ["# Make an endpoint, and set up again, which lets it pull the image:"]
+        lines += [_az("online-endpoint", own / "endpoint.yml"), _set_up(folder)]
+        lines += [f"# Serve it. A deployment is billed until you delete its endpoint. {settings.deployment_quota}"]
         lines += [_az("online-deployment", own / "deployment.yml", "--all-traffic")]
     return lines
 
@@ -162,9 +173,9 @@ def _az(kind: str, file: Path, *options: str) -> str:
     return shlex.join(["az", "ml", kind, "create", "--file", str(file), *options])
 
 
-def _azure_registry(target: Target) -> str | None:
+def _azure_registry(image: str) -> str | None:
     # A registry's name has no dash; its address may have one, before a hash.
-    found = re.match(r"([A-Za-z0-9]+)[^/]*\.azurecr\.(io|cn|us)/", target.reference)
+    found = re.match(r"([A-Za-z0-9]+)[^/]*\.azurecr\.(io|cn|us)/", image)
     return found[1] if found else None
 
 
@@ -173,7 +184,7 @@ def _kernel_script(target: Target) -> str:
     return render(
         "compute-instance.sh",
         kernel=kernel,
-        acr=_azure_registry(target),
+        acr=_azure_registry(target.reference),
         launcher=kernelspec.launcher(kernel),
         # The folder is known only on the instance, where the script puts it in.
         spec=kernelspec.spec(kernel, Path("@FOLDER@")),

@@ -122,7 +122,7 @@ def deployment(it: Environment, settings: Settings) -> str:
         "readiness_probe": dict(probe),
     }
     note = 'The server refuses to start without a GPU, unless TF_GPU_ALLOW_CPU is "1".'
-    return _yaml("managedOnlineDeployment", fields, note)
+    return _yaml("managedOnlineDeployment", fields, note, settings.deployment_quota)
 
 
 def cluster(settings: Settings) -> str:

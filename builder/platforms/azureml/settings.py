@@ -5,7 +5,6 @@ import os
 import re
 import socket
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -47,8 +46,6 @@ class Settings:
         """None for serverless compute."""
         if self.compute is None:
             return None
-        if self.vm_size:
-            raise BadInput("A compute target has its own size. Give --compute or --azure-vm, not both.")
         name = self.compute.removeprefix("azureml:")
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{0,62}[A-Za-z0-9]", name):
             raise BadInput(f"{name[:60]!r} cannot name a compute target. `az ml compute list` shows yours.")
@@ -56,15 +53,26 @@ class Settings:
 
     @property
     def size(self) -> VmSize:
+        """Of serverless jobs, of a cluster that has to be made, and of a deployment."""
         text = DEFAULT_VM if self.vm_size is None else self.vm_size
-        with suppress(BadInput):
+        try:
             size = find_size(text)
-            if size.gpu and not size.gpu.on_arm:
-                return size
-        raise BadInput(
-            f"{text[:60]!r} is not an x86-64 size with an NVIDIA GPU that this release knows. "
-            f"Choose one like {DEFAULT_VM}, or make a cluster of it and give --compute."
-        )
+        except BadInput:
+            size = None
+        if not (size and size.gpu) or size.gpu.on_arm:
+            raise BadInput(
+                f"{text[:60]!r} is not an x86-64 size with an NVIDIA GPU that this release knows. "
+                f"Choose one like {DEFAULT_VM}, or make a cluster of it and give only --compute."
+            )
+        if size.retired:
+            raise BadInput(f"{size.name} cannot be had: {size.note} Choose one like {DEFAULT_VM}.")
+        return size
+
+    @property
+    def deployment_quota(self) -> str:
+        """Azure keeps a fifth more for upgrades, rounded up to whole machines, except on its largest GPUs."""
+        exempt = re.search(r"_ND|_[AH]100_", self.size.name)
+        return f"It needs quota for {'one machine' if exempt else 'two machines'} of {self.size.name}."
 
     @property
     def endpoint_name(self) -> str:
