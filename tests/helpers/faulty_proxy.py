@@ -27,10 +27,10 @@ class FaultyProxy:
     def repository(self):
         return f"{self.host}/tf-gpu"
 
-    def on(self, pattern, action, times=None):
+    def on(self, pattern, action, times=None, over=-1):
         """`action` answers requests whose "METHOD PATH" matches. It is (status, headers, body), or a function of the
-        request that returns those, or None to let the request through."""
-        self.rules.append({"pattern": pattern, "action": action, "left": times})
+        request that returns those, or None to let the request through. Its body must be longer than `over`."""
+        self.rules.append({"pattern": pattern, "action": action, "left": times, "over": over})
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -52,7 +52,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.body = self._body()
         answer = None
         for rule in proxy.rules:
-            if answer is None and rule["left"] != 0 and re.search(rule["pattern"], line):
+            if (
+                answer is None
+                and rule["left"] != 0
+                and re.search(rule["pattern"], line)
+                and len(self.body) > rule["over"]
+            ):
                 rule["left"] = rule["left"] and rule["left"] - 1
                 answer = rule["action"](self) if callable(rule["action"]) else rule["action"]
         status, headers, body = answer or self.forward()

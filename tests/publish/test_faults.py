@@ -108,8 +108,8 @@ def test_a_cut_at_any_write_of_a_promotion(act, staged, saved, proxy, registry, 
 
 @pytest.mark.parametrize("moment", [PUSHED_MANIFEST, UPLOAD])
 def test_the_registry_is_killed_in_mid_push(act, local, cell, proxy, registry, finishes, moment):
-    local.build(cell, passed=BOTH)
-    proxy.on(moment, lambda _: registry.kill(), times=1)
+    local.build(cell, passed=BOTH, size=10**6)
+    proxy.on(moment, lambda _: registry.kill(), times=1, over=10**5 if moment == UPLOAD else 0)
     done = act("publish", to=proxy.repository())
     assert (done.code, "layers that arrived are kept" in done.err) == (3, True)
     assert act("publish").code == 3
@@ -126,7 +126,7 @@ def test_the_registry_restarts_in_mid_layer(act, local, cell, proxy, registry, c
         return BROKEN
 
     local.build(cell, passed=BOTH, size=10**6)
-    proxy.on(UPLOAD, restart, times=1)
+    proxy.on(UPLOAD, restart, times=1, over=10**5)
     done = act("publish", to=proxy.repository())
     if engine.has_containerd_store(client):  # which does not try a layer again
         assert (done.code, "layers that arrived are kept" in done.err, registry.tags()) == (3, True, [])
@@ -143,7 +143,7 @@ def test_a_signal_during_a_push(local, cell, proxy, registry, finishes, client, 
         uploading.set()
         stopped.wait(60)
 
-    proxy.on(UPLOAD, hold, times=1)
+    proxy.on(UPLOAD, hold, times=1, over=10**5)
     arguments = ["publish", "--tf", "2.16.1", "--python", "3.11", "--to", proxy.repository()]
     with subprocess.Popen(
         [sys.executable, "-c", MAIN, local.name, *arguments],

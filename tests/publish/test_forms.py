@@ -127,7 +127,7 @@ def test_a_layer_that_is_spoilt_on_its_way_is_sent_again(act, local, cell, proxy
         request.body = b"!" + request.body[1:]
 
     image = local.build(cell, passed=BOTH, size=10**6)
-    proxy.on("^PUT .*/blobs/uploads/", spoil, times=2)
+    proxy.on("^PUT .*/blobs/uploads/", spoil, times=2, over=10**5)
     assert act("publish", *ZSTD, to=proxy.repository()).code == 0
     assert images.find(Registry(registry.repository()), "latest").identity == image.identity
 

@@ -43,7 +43,8 @@ def _origin(client: engine.Client, image: Image, there: Collection[str]) -> Repo
     name, digest = image.labels.get(labels.BASE_NAME), image.labels.get(labels.BASE_DIGEST)
     if name and digest:
         with suppress(BadInput), engine.translated_errors():
-            base = engine.find_image(client, name)
+            # Podman gives a digest to an image that was made here too, as a stand-in may be.
+            base = None if image.standin and engine.podman_version(client) else engine.find_image(client, name)
             if base and any(layer not in there for layer in base.layers):
                 pulled = [parse_reference(entry).repository for entry in base.repo_digests if entry.endswith(digest)]
                 named = parse_reference(name).repository
