@@ -7,9 +7,10 @@ import click
 
 from builder.commands import options
 from builder.containers import engine
+from builder.containers.gpu_ways import NO_GPUS
 from builder.matrix.load import load
 from builder.platforms import kernel as kernels
-from builder.platforms.kernelspec import NO_GPUS, Kernel, default_name
+from builder.platforms.kernelspec import Kernel, default_name
 from builder.system import console
 
 

@@ -19,7 +19,9 @@ Client = docker.DockerClient
 
 # Committing or compressing a layer of some gigabytes is silent for minutes.
 _TIMEOUT_SECONDS = 1800
-BUILDERS = "Build with Docker 20.10 or later, or with Podman 5."
+# Before it, seccomp forbids clone3, so that no program of Ubuntu 22.04 or later can start a thread.
+OLDEST_DOCKER = "20.10.10"
+BUILDERS = f"Build with Docker {OLDEST_DOCKER} or later, or with Podman 5."
 _OLDEST_API = "1.41"
 # Docker 28's. Left alone the SDK speaks the engine's newest, and from 1.53 `system/df` has no `BuildCache`.
 _NEWEST_API = "1.51"
@@ -34,12 +36,23 @@ def connect() -> Client:
                 oldest = client.version().get("MinAPIVersion", _NEWEST_API)
             client = _client(oldest if docker.utils.version_lt(_NEWEST_API, oldest) else _NEWEST_API)
         client.ping()
+        too_old = _too_old(client)
     except (docker.errors.DockerException, requests.RequestException, OSError, ValueError) as error:
         raise Unavailable(_why_unreachable(error)) from error
-    if docker.utils.version_lt(client.api.api_version, _OLDEST_API):
-        raise Unavailable(f"This Docker engine (API {client.api.api_version}) is too old. Install 20.10 or later.")
+    if too_old:
+        raise Unavailable(f"This Docker engine ({too_old}) cannot run these images. Install {OLDEST_DOCKER} or later.")
     client.api.timeout = _TIMEOUT_SECONDS
     return client
+
+
+def _too_old(client: Client) -> str | None:
+    """Its version, if so."""
+    if docker.utils.version_lt(client.api.api_version, _OLDEST_API):
+        return f"API {client.api.api_version}"
+    if client.api.api_version != _OLDEST_API or podman_version(client):
+        return None
+    found = re.match(r"20\.10\.\d+", str(client.version().get("Version")))
+    return found[0] if found and docker.utils.version_lt(found[0], OLDEST_DOCKER) else None
 
 
 def _client(api_version: str) -> Client:
@@ -53,7 +66,7 @@ def _why_unreachable(error: Exception) -> str:
     if phrases.says(text, phrases.SOCKET_MISSING):
         return (
             "Docker is not installed or not running: its socket is missing. "
-            "Install Docker Engine 20.10 or later and start it, or set DOCKER_HOST."
+            f"Install Docker Engine {OLDEST_DOCKER} or later and start it, or set DOCKER_HOST."
         )
     if phrases.says(text, phrases.ENGINE_STOPPED):
         return "The Docker engine is stopped. Start it (`sudo systemctl start docker`), or correct DOCKER_HOST."

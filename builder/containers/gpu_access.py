@@ -10,7 +10,7 @@ from pathlib import Path
 
 from docker.types import DeviceRequest
 
-from builder.containers import engine, gpu_faults, gpu_ways, labels
+from builder.containers import engine, gpu_faults, gpu_ways, labels, sharing
 from builder.containers.gpu_ways import CDI, FLAG, NO_GPUS, RUNTIME
 from builder.containers.gpu_ways import request as request
 from builder.containers.sandbox import Container, NotStarted, started
@@ -56,11 +56,12 @@ def usual_arguments(gpus: str = "all") -> list[str]:
 def likely_arguments() -> list[str]:
     """As `run_arguments` for all GPUs, for a command that we print. It needs no image, and no engine either."""
     wanted = request("all")
-    way = _remembered(wanted)
-    if way is None:
-        with suppress(Unavailable), engine.translated_errors(), closing(engine.connect()) as client:
-            way = CDI if engine.podman_version(client) or gpu_ways.listed(client.info()) else FLAG
-    return gpu_ways.arguments(gpu_ways.asked(way or FLAG, wanted))
+    way, info = _remembered(wanted), {}
+    with suppress(Unavailable), engine.translated_errors(), closing(engine.connect()) as client:
+        info = client.info()
+        if way is None and (engine.podman_version(client) or gpu_ways.listed(info)):
+            way = CDI
+    return [*gpu_ways.arguments(gpu_ways.asked(way or FLAG, wanted)), *sharing.unlabelled(info)]
 
 
 def _note(wanted: DeviceRequest) -> Path:

@@ -5,7 +5,11 @@ from collections.abc import Sequence
 from builder.containers import phrases
 
 _TOOLKIT = "Install NVIDIA's driver and the NVIDIA Container Toolkit and restart Docker, or test on a host with a GPU."
-_GENERATE = "`sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
+# From toolkit 1.18 a service keeps the list in /var/run/cdi. With or without it, a list there outranks /etc/cdi.
+RENEW_CDI = (
+    "sudo systemctl restart nvidia-cdi-refresh.service || "
+    "{ sudo rm -f /var/run/cdi/nvidia.yaml && sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml; }"
+)
 # What the engine says, and what it means. No other way of asking would get past these.
 _DRIVER_FAULTS = (
     (
@@ -25,7 +29,7 @@ _HOST_FAULTS = (
     (
         phrases.STALE_CDI,
         "The host's CDI list of GPUs is missing, is out of date, or lacks this GPU. Check --gpus with `nvidia-smi -L`, "
-        f"and make the list with the NVIDIA Container Toolkit: {_GENERATE}.",
+        f"and make the list with the NVIDIA Container Toolkit: `{RENEW_CDI}`.",
     ),
     (
         phrases.NEEDS_RUNTIME,

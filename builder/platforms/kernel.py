@@ -5,7 +5,7 @@ from pathlib import Path
 
 import platformdirs
 
-from builder.containers import engine, gpu_access, labels
+from builder.containers import engine, gpu_access, labels, sharing
 from builder.containers.image import Image
 from builder.containers.sandbox import started
 from builder.errors import BadInput, Unavailable
@@ -31,8 +31,8 @@ def require_local_engine(client: engine.Client) -> None:
     info = client.info()
     if client.api.base_url != "http+docker://localhost" or info.get("OperatingSystem") == "Docker Desktop":
         raise Unavailable(f"Docker runs on another machine or in a VM, out of Jupyter's reach. {_ELSEWHERE}")
-    if {"name=rootless", "name=userns"} & set(info.get("SecurityOptions") or ()):
-        raise Unavailable(f"This Docker remaps user ids and has a network of its own. {_ELSEWHERE}")
+    if sharing.is_rootless(info):
+        raise Unavailable(f"A rootless engine has user ids and a network of its own. {_ELSEWHERE}")
 
 
 def install(client: engine.Client, image: Image, kernel: Kernel, folder: Path, *, force: bool) -> list[Path]:
@@ -42,7 +42,9 @@ def install(client: engine.Client, image: Image, kernel: Kernel, folder: Path, *
         granted = gpu_access.granted(client, image.id, kernel.gpus, again=True)
     except gpu_access.NoGpu as error:
         raise Unavailable(f"{error}\nFor a kernel on the CPU, add --gpus none.") from error
-    files = {kernelspec.LAUNCHER: kernelspec.launcher(kernel, granted), "kernel.json": kernelspec.spec(kernel, folder)}
+    with engine.translated_errors():
+        launcher = kernelspec.launcher(kernel, granted, sharing.options(client.info()), sharing.addresses(client))
+    files = {kernelspec.LAUNCHER: launcher, "kernel.json": kernelspec.spec(kernel, folder)}
     return output.write(folder, files, force=force)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from builder.platforms.mounts import IMAGE_FOLDERS, hides_the_image
 from builder.platforms.output import render
 
 LAUNCHER = "launch.sh"
-NO_GPUS = gpu_ways.NO_GPUS
 OWNER = f"{labels.OWNER}=kernel"
 # Handed on when Jupyter has them. Only names are stored: a proxy's or an index's address may hold a password.
 _VARIABLES = (
@@ -53,16 +53,22 @@ def default_name(text: str) -> str:
     return re.sub(r"[^a-z0-9._]+", "-", text.lower()).strip("-._")[:200]
 
 
-def launcher(kernel: Kernel, granted: DeviceRequest | None = None) -> str:
-    """`granted` is how this engine gives the kernel's GPUs, if it was asked."""
-    gpus = None if kernel.gpus == NO_GPUS else granted or gpu_ways.request(kernel.gpus)
+def launcher(
+    kernel: Kernel,
+    granted: DeviceRequest | None = None,
+    options: Sequence[str] = (),
+    addresses: Mapping[str, str] | None = None,
+) -> str:
+    """Where the engine is known: how it gives the kernel's GPUs, what else it needs, and where it is."""
+    gpus = None if kernel.gpus == gpu_ways.NO_GPUS else granted or gpu_ways.request(kernel.gpus)
     return render(
         "launch.sh",
         kernel=kernel,
         variables=(*_VARIABLES, *kernel.variables),
-        gpu_options=gpu_ways.choosing(gpus),
+        options=[*gpu_ways.choosing(gpus), *options],
+        addresses=addresses or {},
         shared_memory=gpu_ways.SHARED_MEMORY,
-        cell_format=f'{{{{or (index .Config.Labels "{labels.TAG}") .Id}}}}',
+        cell_format=f'{{{{or (index .Config.Labels "{labels.TAG}") .ID}}}}',
         image_folders=IMAGE_FOLDERS,
         owner=OWNER,
     )

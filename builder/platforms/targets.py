@@ -69,7 +69,7 @@ def _resolve(text: str) -> str:
 
 def _staged(path: Path) -> list[str]:
     entries = parse_json(
-        read_limited(path, _SIZE_LIMIT),
+        read_limited(path, _SIZE_LIMIT, pipe=True),
         list[_Staged],
         lambda error: BadInput(f"{path} is not the output of `build-images stage --json` ({error})."),
     )

@@ -82,11 +82,13 @@ def podman(folder, major=5):
 
 
 @contextmanager
-def docker_28(folder, programs=None, cores=None, **settings):
+def docker_28(folder, programs=None, cores=None, files=None, **settings):
     """Debian's newest, which is 28 or later. `programs` are scripts for its PATH, and `settings` its daemon.json's."""
     with EngineHost(folder, from_debian("sid", "docker.io docker-cli containerd")) as host:
         for name, script in (programs or {}).items():
             host.write(f"/usr/local/bin/{name}", script)
+        for path, text in (files or {}).items():
+            host.write(path, text)
         own = {"data-root": f"{folder}/storage", "hosts": [host.address], "cgroup-parent": "/test-host"}
         offline = {"bridge": "none", "iptables": False, "ip6tables": False, "storage-driver": "overlay2"}
         host.write("/etc/docker/daemon.json", json.dumps(own | offline | settings))

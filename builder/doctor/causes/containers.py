@@ -1,12 +1,12 @@
 """The host's driver works, and the container does not get it or keep it."""
 
 from builder.containers import phrases as engine
+from builder.containers.gpu_faults import RENEW_CDI
 from builder.doctor.causes.driver import INIT, ask_for_gpu, numbered
 from builder.doctor.causes.fault import Fault
 from builder.doctor.facts import Facts
 from builder.doctor.hit import Hit
 
-_GENERATE = "sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
 _CONFIGURE = "sudo nvidia-ctk runtime configure --runtime=docker && sudo systemctl restart docker"
 _CONFIG = "/etc/nvidia-container-runtime/config.toml"
 
@@ -38,7 +38,7 @@ LOST_GPU = Fault(
         "with CDI, and update the NVIDIA Container Toolkit and runc."
         if f.any("kubernetes")
         else "Recreate or restart the container; the host needs no restart. For good, update the NVIDIA Container "
-        f"Toolkit and give the GPU through CDI (`{_GENERATE}`, then `--device nvidia.com/gpu=all`), or add "
+        f"Toolkit and give the GPU through CDI (`{RENEW_CDI}`, then `--device nvidia.com/gpu=all`), or add "
         "`--device` for each /dev/nvidia* file beside `--gpus`. If a new container fails at once too, set "
         f"`no-cgroups = false` in {_CONFIG}."
     ),
@@ -95,12 +95,12 @@ def _mend_runtime(f: Facts) -> str:
     if f.any("apptainer"):
         return f"{ask_for_gpu(f)} If you did, the host's `ldconfig -p` must list libcuda.so.1, or --nv misses it."
     if f.any("podman"):
-        return f"{ask_for_gpu(f)} Remove any old NVIDIA hook from /usr/share/containers/oci/hooks.d.\n{_GENERATE}"
+        return f"{ask_for_gpu(f)} Remove any old NVIDIA hook from /usr/share/containers/oci/hooks.d.\n{RENEW_CDI}"
     if f.any("nvml-unknown", "hook-failed"):
         return (
             f"Update the NVIDIA Container Toolkit, and check `no-cgroups` in {_CONFIG}: it must be false for Docker "
             "that runs as root, and true for rootless Docker or inside LXC. Then restart the engine. "
-            f"CDI needs neither: `{_GENERATE}`, then `--device nvidia.com/gpu=all`."
+            f"CDI needs neither: `{RENEW_CDI}`, then `--device nvidia.com/gpu=all`."
         )
     if f.on_wsl or f.any("windows"):
         return "Update Docker Desktop and turn on its WSL 2 engine, then run `wsl --update` and `wsl --shutdown`."
@@ -156,12 +156,12 @@ def _mend_toolkit(f: Facts) -> str:
     if f.any("podman"):
         return (
             f"Podman finds GPUs in a CDI list. {install} (in the Podman machine, if you use one), and write the list, "
-            f"now and after each driver upgrade. {ask_for_gpu(f)}\n{_GENERATE}"
+            f"now and after each driver upgrade. {ask_for_gpu(f)}\n{RENEW_CDI}"
         )
     if f.any("stale-cdi"):
         return (
             "The host's CDI list of GPUs is missing, or is from before a driver upgrade. Write it again; the command "
-            f"comes with the NVIDIA Container Toolkit.\n{_GENERATE}"
+            f"comes with the NVIDIA Container Toolkit.\n{RENEW_CDI}"
         )
     if f.any("desktop"):
         return (

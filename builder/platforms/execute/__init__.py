@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from builder.containers import engine
+from builder.containers import engine, sharing
 from builder.containers.image import Image
 from builder.platforms.execute import lifetime, storage
 from builder.platforms.execute.setting import Mount, Setting
@@ -32,10 +32,10 @@ def run(
     words = ["--read-only", "--init", "--interactive", *["--tty"] * terminal, "--no-healthcheck", *gpus, *user]
     words += ["--workdir", str(chosen.here), *(word for mount in mounts for word in ("--mount", mount.option))]
     words += [word for port in chosen.ports for word in ("--publish", port)]
-    env = dict(os.environ)
+    env = sharing.environment(client)
     for variable, value in (_variables(image, own / storage.HOME, code, terminal) | chosen.variables).items():
         # By variable, where other users cannot list it, unless the `docker` command would read it itself.
-        if re.fullmatch(r"PATH|HOME|LD_\w+|DOCKER_\w+|SSL_CERT_\w+|XDG_\w+", variable):
+        if re.fullmatch(r"PATH|HOME|LD_\w+|DOCKER_\w+|CONTAINERS?_\w+|SSL_CERT_\w+|XDG_\w+", variable):
             words += ["--env", f"{variable}={value}"]
         else:
             words += ["--env", variable]
@@ -69,8 +69,8 @@ def _variables(image: Image, home: Path, code: Sequence[Path], terminal: bool) -
 
 def _as_the_user(client: engine.Client, own: Path) -> tuple[list[str], Mount]:
     """With an /etc/passwd, in which git, ssh and Python's getpass look the user up."""
-    rootless = "name=rootless" in (client.info().get("SecurityOptions") or ())  # whose root is the user
-    uid, gid, groups = (0, 0, []) if rootless else (os.getuid(), os.getgid(), os.getgroups())
+    info = client.info()
+    uid, gid, groups = (0, 0, []) if sharing.is_rootless(info) else (os.getuid(), os.getgid(), os.getgroups())
     entries = {
         0: "root:x:0:0::/root:/bin/bash\n",
         uid: f"{_user_name()}:x:{uid}:{gid}::{own / storage.HOME}:/bin/bash\n",
@@ -79,7 +79,9 @@ def _as_the_user(client: engine.Client, own: Path) -> tuple[list[str], Mount]:
     if not accounts.exists() or accounts.read_bytes() != content:  # Another run may be mounting it.
         write_atomic(accounts, content)
     words = ["--user", f"{uid}:{gid}", *(word for group in groups for word in ("--group-add", str(group)))]
-    return words, Mount(source=accounts, target=Path("/etc/passwd"), read_only=True, ours=True)
+    return [*words, *sharing.options(info)], Mount(
+        source=accounts, target=Path("/etc/passwd"), read_only=True, ours=True
+    )
 
 
 def _user_name() -> str:

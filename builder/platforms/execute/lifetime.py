@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 
 import docker.errors
 
-from builder.containers import engine
+from builder.containers import engine, sharing
 
 DOCKER_FAILED = 125
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
@@ -23,11 +23,14 @@ _DETACH_KEYS = "ctrl-^,ctrl-],ctrl-^,ctrl-]"
 def created(client: engine.Client, words: Sequence[str], env: Mapping[str, str] | None = None) -> Iterator[str | None]:
     """Yields the name of a container made from these words of `docker create`, or None if Docker has said why not."""
     name, nowhere = f"tf-gpu-exec-{uuid.uuid4().hex[:12]}", subprocess.DEVNULL
+    env = env or sharing.environment(client)
     theirs, ours = os.pipe()
     with open(ours, "wb", buffering=0) as lifeline:
         with open(theirs, "rb") as watched:
             guard = ["/bin/sh", "-c", _GUARD, name]
-            subprocess.run(guard, stdin=watched, stdout=nowhere, stderr=nowhere, start_new_session=True, check=True)
+            subprocess.run(
+                guard, env=env, stdin=watched, stdout=nowhere, stderr=nowhere, start_new_session=True, check=True
+            )
         # This holds the lifeline too, and is never cut short. So the guard cannot act before the container exists.
         command = ["docker", "create", "--rm", "--pull", "never", "--name", name, *words]
         making = subprocess.Popen(
@@ -52,7 +55,7 @@ def attend(client: engine.Client, name: str, terminal: bool) -> int:
     url = f"{api.base_url}/v{api.api_version}/containers/{name}/wait"
     with closing(api.post(url, params={"condition": "removed"}, stream=True, timeout=None)) as ending:
         # With no terminal, Ctrl-C would reach both us and `docker`, and so the command twice.
-        process = subprocess.Popen(command, start_new_session=not terminal)
+        process = subprocess.Popen(command, env=sharing.environment(client), start_new_session=not terminal)
 
         def pass_on(number: int, _frame: object) -> None:
             try:

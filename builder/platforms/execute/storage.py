@@ -12,7 +12,7 @@ from pathlib import Path
 
 import docker.utils
 
-from builder.containers import engine
+from builder.containers import engine, sharing
 from builder.containers.image import Image
 from builder.errors import BadInput, Unavailable
 from builder.platforms.execute import lifetime
@@ -142,7 +142,9 @@ def _volume(client: engine.Client, image: Image, own: Path, target: Path) -> Pat
         ):
             copy = Path(scratch, "copy")
             command = ["docker", "cp", f"{name}:{target}/.", str(copy)]
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+            done = subprocess.run(
+                command, env=sharing.environment(client), capture_output=True, text=True, errors="replace", check=False
+            )
             if done.returncode:
                 raise Unavailable(
                     f"Cannot copy the image's volume {target}: {done.stderr.strip()}\n--mount a folder on it."
