@@ -82,10 +82,10 @@ def test_a_serving_image_gets_routes_an_endpoint_and_a_deployment(run, sdk, mirr
 
 @pytest.mark.parametrize(("size", "quota"), [("NC8as_T4_v3", "two machines"), ("ND96is_H100_v5", "one machine")])
 def test_a_size_is_that_of_a_new_cluster_and_of_the_deployment(run, sdk, size, quota):
-    commands = run("azureml", IMAGE, "--endpoint", "flowers", "--compute", "gpus", "--azure-vm", size)["commands"]
+    run("azureml", IMAGE, "--endpoint", "flowers", "--compute", "gpus", "--azure-vm", size)
     found = load_all(sdk)
     assert (found["cluster"].size, found["deployment"].instance_type) == (f"Standard_{size}",) * 2
-    assert f"quota for {quota} of Standard_{size}" in "".join(commands)
+    assert f"quota for {quota} of Standard_{size}" in (PUSHED / "deployment.yml").read_text()
 
 
 @pytest.mark.parametrize(("flags", "model"), [([], "model@latest"), (["--model", "azureml:mine:3"], "mine:3")])

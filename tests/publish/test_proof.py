@@ -48,7 +48,7 @@ def test_a_registry_with_the_referrers_api(act, staged, saved, proxy, registry, 
     def note(request):
         status, headers, body = request.forward()
         document = Document(request.headers["Content-Type"], request.body)
-        if (manifest := document.parse(Manifest)).subject:
+        if (manifest := document.parse(Manifest)).subject and "trial" not in manifest.artifact_type:
             listed.append(msgspec.structs.replace(document.descriptor, artifact_type=manifest.artifact_type))
             headers["OCI-Subject"] = manifest.subject.digest
         return status, headers, body

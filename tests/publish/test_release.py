@@ -75,7 +75,7 @@ def test_repeating_writes_nothing(act, local, cell, proxy):
     proxy.seen.clear()
     assert [act(verb, to=proxy.repository()).json for verb in ("stage", "publish")] == first
     assert first[1][0]["ok"]
-    assert {line.split()[0] for line in proxy.seen} == {"GET"}
+    assert {line.split()[0] for line in proxy.seen} == {"GET", "HEAD"}
 
 
 def test_evidence_adds_up_over_runs_and_inspect_shows_it(act, staged, saved, registry, run, cell):
