@@ -1,8 +1,10 @@
 """Solve conda packages."""
 
 import asyncio
+import threading
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Literal
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Literal
 
 from builder.errors import Failed
 from builder.lock.model import File
@@ -15,6 +17,22 @@ if TYPE_CHECKING:
 
 Kind = Literal["python", "program"]
 _SYSTEM = {"__glibc": ".".join(map(str, GLIBC)), "__linux": "4.18", "__unix": "0", "__cuda": "12.9"}
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """Closes only once rattler's thread has handed over its answer. Python aborts if it ends in the middle of that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._handing_over = threading.Lock()
+
+    def call_soon_threadsafe(self, *args: Any, **options: Any) -> asyncio.Handle:  # type: ignore[override]
+        with self._handing_over:
+            return super().call_soon_threadsafe(*args, **options)
+
+    def close(self) -> None:
+        with self._handing_over:
+            super().close()
 
 
 def solve(channel: Channel, specs: Sequence[str], *, with_cuda: bool = True) -> list[File]:
@@ -30,7 +48,9 @@ def solve(channel: Channel, specs: Sequence[str], *, with_cuda: bool = True) -> 
         if with_cuda or name != "__cuda"
     ]
     try:
-        records = asyncio.run(rattler.solve_with_sparse_repodata(specs, repodata, virtual_packages=system))
+        with closing(_Loop()) as loop:
+            solving = rattler.solve_with_sparse_repodata(specs, repodata, virtual_packages=system)
+            records = loop.run_until_complete(solving)
     except SolverError as error:
         raise Failed(f"{CHANNEL} cannot provide {', '.join(specs)}. Correct the name or version.\n{error}") from error
     return [

@@ -9,7 +9,7 @@ from builder.errors import BadInput
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 # A lock and a tag must show the version that they hold.
-_VERSION = re.compile(r"\d{1,4}(\.\d{1,4}){0,3}")
+_VERSION = re.compile(r"(\d{1,4}(\.\d{1,4}){0,3}(\.?(a|b|rc|post|dev)\d{1,8})?)?\+?(cpu|cu\d{2,3})?")
 _expanded: dict[str, str] = {}
 
 

@@ -2,14 +2,21 @@
 
 import hashlib
 import json
+import subprocess
+import sys
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 from loopback_index import PASSWORD, LoopbackIndex, wheel
+from uv import find_uv_bin
 
 from builder import cli
 from builder.lock import model
+from builder.lock.fetch import Fetcher
+from builder.lock.sources import Sources
+from builder.matrix.load import load
+from builder.project import open_project
 
 MATRIX = """\
 format: 1
@@ -154,3 +161,28 @@ def private(tmp_path):
             return index
 
         yield start
+
+
+@pytest.fixture
+def fetched(served, project):
+    """Downloads a locked package of the project, as a build does."""
+
+    def fetched(name):
+        cell = open_project(load(served.matrix), project())
+        (file,) = (file for file in model.read(cell.project.lock).files if file.name == name)
+        with Fetcher(Sources()).open(model.located(file, cell.wishes)) as opened:
+            return opened.read()
+
+    return fetched
+
+
+@pytest.fixture
+def uv(served):
+    """Runs uv itself, with the toy index as its public one."""
+
+    def uv(command, folder, check=True):
+        words = [find_uv_bin(), command, "--no-cache", "--python", sys.executable]
+        env = {"UV_DEFAULT_INDEX": f"{served.index.url}/simple"}
+        return subprocess.run(words, cwd=folder, env=env, check=check, capture_output=True)
+
+    return uv

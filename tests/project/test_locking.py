@@ -7,11 +7,7 @@ import fake_smi
 import pytest
 from loopback_index import PASSWORD, LoopbackIndex, wheel
 
-from builder.lock import cache, model
-from builder.lock.fetch import Fetcher
-from builder.lock.sources import Sources
-from builder.matrix.load import load
-from builder.project import open_project
+from builder.lock import cache
 
 
 @pytest.mark.parametrize(
@@ -155,7 +151,7 @@ def test_a_package_that_requires_tensorflow_by_another_name(lock):
     assert found.lock.aliases == ("tensorflow-gpu",) and "tensorflow-gpu" not in found.versions
 
 
-def test_a_projects_own_index(lock, served, project, monkeypatch, tmp_path):
+def test_a_projects_own_index(lock, fetched, monkeypatch, tmp_path):
     with LoopbackIndex(tmp_path) as own:
         own.add(*wheel("private", "1.0"), date="2026-01-01")
         monkeypatch.setenv("PIP_CERT", own.env["PIP_CERT"])
@@ -164,7 +160,7 @@ def test_a_projects_own_index(lock, served, project, monkeypatch, tmp_path):
             requirements_txt=f"--extra-index-url {own.url.replace(PASSWORD, '${TOKEN}')}/simple\nprivate\ntool"
         )
         assert (found.versions["private"], found.versions["tool"]) == ("1.0", "2.0")
-        assert fetched(served, project(), "private") == own.files["private-1.0-py3-none-any.whl"]
+        assert fetched("private") == own.files["private-1.0-py3-none-any.whl"]
 
 
 BACKEND = """
@@ -176,7 +172,7 @@ def prepare_metadata_for_build_wheel(folder, config_settings=None):
 """
 
 
-def test_a_repository_is_pinned_by_commit_and_hash(system_packages, lock, served, project, tmp_path):
+def test_a_repository_is_pinned_by_commit_and_hash(system_packages, lock, fetched, tmp_path):
     def commit(**files):
         for name, text in files.items():
             (tmp_path / "own" / name.replace("_", ".")).write_text(text)
@@ -195,13 +191,6 @@ def test_a_repository_is_pinned_by_commit_and_hash(system_packages, lock, served
     assert (file.source, file.version, file.commit) == ("git", "0.3", first) and "other" in lock().versions
     second = commit(more_py="")
     cache.path(file.sha256).unlink()
-    assert hashlib.sha256(fetched(served, project(), "own")).hexdigest() == file.sha256
+    assert hashlib.sha256(fetched("own")).hexdigest() == file.sha256
     assert pinned(requirements_txt=f"{line}\ntool").commit == first
     assert pinned("--upgrade").commit == second
-
-
-def fetched(served, folder, name):
-    cell = open_project(load(served.matrix), folder)
-    (file,) = (file for file in model.read(cell.project.lock).files if file.name == name)
-    with Fetcher(Sources()).open(model.located(file, cell.wishes)) as opened:
-        return opened.read()

@@ -41,7 +41,6 @@ class Solver:
     def solve(self, question: Question) -> Solution:
         """Raises Unsolvable. The needs of a source archive are found out only once it has been chosen."""
         self._note_previews(line.text for line in question.lines)
-        failed: list[Broken] = []
         while True:
             previews = len(self._previews)
             try:
@@ -49,11 +48,13 @@ class Solver:
             except Unsolvable as error:
                 if len(self._previews) > previews:
                     continue
-                raise (failed[0] if failed else error) from None
+                # uv knows only that a version is not on offer.
+                named = re.findall(r"[a-z0-9-]+", error.output)
+                broken = (each for name in named for each in self.reader.broken(name, question.python).values())
+                raise next(broken, error) from None
             unknown = [offer for offer in found.values() if self.reader.known(offer, question.python) is None]
             with ThreadPoolExecutor(4) as pool:
                 learnt = list(pool.map(lambda offer: self.reader.learn(offer, question), unknown))
-            failed += [each for each in learnt if isinstance(each, Broken)]
             if not any(isinstance(each, Broken) or each.requires or each.python for each in learnt):
                 break
         for name in (name.removeprefix(_UNLISTED) for name in found if name.startswith(_UNLISTED)):

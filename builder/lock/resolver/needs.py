@@ -1,5 +1,7 @@
 """What the file of an offer holds: its hashes, and the packages that it needs."""
 
+import hashlib
+import io
 import re
 import tempfile
 import threading
@@ -30,6 +32,8 @@ from builder.matrix.companions import SOURCE_ARCHIVES
 from builder.matrix.wishes import Line, key_of
 from builder.system import console, paths
 from builder.system.files import write_atomic
+
+_SMALL = 2**17
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,12 +165,16 @@ class NeedsReader:
         return needs
 
     def _of_wheel(self, offer: Offer) -> Needs:
-        """From the file that an index keeps beside it, or from a part of it, or else from the whole."""
+        """Of a large one, from the file that an index keeps beside it or from a part of it, where that can be had."""
         index, link = self._index, offer.link
         if file := offer.file:  # The image's own is asked of the user's own index, whatever a project's says.
             index = self._sources.index
             link = None if cache.path(file.sha256).exists() else index.locate(file.name, file.file, file.sha256)
-        if link and is_remote(link.url):
+        if link and is_remote(link.url) and 0 < (link.size or 0) < _SMALL:
+            content = index.session.get(link.url).content
+            if hashlib.sha256(content).hexdigest() == self.sha256_of(link):
+                return _in_wheel(io.BytesIO(content), offer.filename)
+        elif link and is_remote(link.url):
             url = urlsplit(link.url)
             with suppress(Unavailable):
                 beside = index.session.get(url._replace(path=f"{url.path}.metadata").geturl())
@@ -246,7 +254,7 @@ class NeedsReader:
         return Offer(name=found.name, version=version, file=file)
 
 
-def _in_wheel(path: Path, what: str) -> Needs:
+def _in_wheel(path: Path | io.BytesIO, what: str) -> Needs:
     try:
         with ZipFile(path) as wheel:
             return Needs.of(dist_info(wheel, "METADATA"))

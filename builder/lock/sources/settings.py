@@ -30,7 +30,8 @@ class Settings:
 
 
 def read_settings() -> Settings:
-    env, pip, conda = os.environ, _pip_settings(tuple(os.environ.items())), _conda_settings()
+    env, conda = os.environ, _conda_settings()
+    pip = _pip_settings(tuple(item for item in env.items() if item[0].startswith(("PIP_", "XDG_", "HOME"))))
     index = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL") or pip.get("index-url") or public_index()
     certificates = pip.get("cert") or env.get("REQUESTS_CA_BUNDLE") or env.get("SSL_CERT_FILE")
     certificates = certificates and os.path.expanduser(certificates)
@@ -59,7 +60,7 @@ def public_index() -> str:
     return PYPI_SIMPLE_ENDPOINT
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=8)
 def _pip_settings(_environment: object) -> dict[str, str]:
     """Ask pip, which knows where its files are. Its variables outrank `[install]`, which outranks `[global]`."""
     env = paths.without_current_folder(os.environ)

@@ -103,11 +103,15 @@ def _read_lock(folders: Folders, path: Path) -> None:
     listed = set(wishes.packages)
     wishes.constraints += [line for line in locked if line not in listed]
     # The lock has the commit of a repository.
-    fixed = {line.name for line in locked if line.address}
+    fixed = {(line.name, _without_revision(line.address)) for line in locked if line.address}
     wishes.packages = [
-        replace(line, address="", content="") if line.name in fixed and not line.listed else line
+        replace(line, address="") if (line.name, _without_revision(line.address)) in fixed and not line.listed else line
         for line in wishes.packages
     ]
+
+
+def _without_revision(address: str) -> str:
+    return re.sub(r"^(\S+?://)(?:[^/]*@)?([^@#]*?)(\.git)?([@#].*)?$", r"\1\2", address)
 
 
 def _kind(line: Line) -> str:

@@ -9,7 +9,7 @@ from builder.matrix.wishes import Line, Unmet, Wishes
 from builder.project.reading import lines
 
 # As `conda list --export` writes them. pip has no single `=`.
-_LISTED = re.compile(r"[\w.-]+=[^=\s;]+(=[^=\s]+)?")
+_LISTED = re.compile(r"\w[\w.-]*=[^=\s;]+(=[^=\s]+)?")
 # Their packages are those of conda-forge and the public index, under the same names.
 _PUBLIC = re.compile(r"(.*/)?(conda-forge|(no)?defaults|anaconda|main|free|msys2|nvidia|pytorch|apple|intel)(/.*)?")
 

@@ -50,7 +50,7 @@ class Folder:
 def label(wishes: Wishes, path: Path) -> str:
     """A file's name for messages and locks, which is the same on every machine."""
     path, folder = path.parent.resolve() / path.name, wishes.folder.resolve()
-    return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else path.name
+    return secrets.redact(path.relative_to(folder).as_posix() if path.is_relative_to(folder) else path.name)
 
 
 def opened(wishes: Wishes, path: Path, *, exact: bool = False, pipe: bool = False) -> str:
@@ -125,8 +125,6 @@ def package(
     wishes: Wishes, text: str, place: str, starts: Sequence[Path], *, hashes: Sequence[str] = (), editable: bool = False
 ) -> Line | Folder | None:
     """`text` is a requirement, an address or a path, by pip's rules. A path may start at any of `starts`."""
-    if secrets.VARIABLE.match(text) and "://" in (whole := secrets.expand(text, place)) and not _REMOTE.match(whole):
-        text = whole
     named = _NAMED_ADDRESS.fullmatch(text)
     address, _, marker = (named[2] if named else text).partition("; " if named or "://" in text else ";")
     address, marker = address.strip(), marker.strip()
@@ -159,8 +157,8 @@ def package(
             why = "an image has only TensorFlow's own releases"
             wishes.unmet.append(Unmet(line=pinned, why=why, instead="takes the release"))
         return pinned
-    variable = secrets.VARIABLE.match(address)
-    if _REMOTE.fullmatch(address) or (variable and _REMOTE.match(os.environ.get(variable[1], "https://-"))):
+    # A variable stays in the address until it is needed. One that is not set is taken for the start of a URL.
+    if _REMOTE.match(secrets.VARIABLE.sub(lambda name: os.environ.get(name[1], "https://-"), address)):
         return replace(line, address=address)
     if re.match(r"[\w+]+://", address) and not address.startswith("file:"):
         raise BadInput(f"{place}: only git+https, git+ssh and https addresses are read. Name a release instead.")
