@@ -89,7 +89,8 @@ def test_pips_rules_for_yanked_and_source_files(lock, private):
 
 def test_poetrys_pins_with_an_extra(lock):
     entry = '[[package]]\nname = "{}"\nversion = "{}"\nmarkers = \'extra {} "tf"\'\n'.format
-    text = '[tool.poetry.dependencies]\ntensorflow = {version = "*", optional = true}\n[tool.poetry.extras]\ntf = ["tensorflow"]\n'
+    text = '[tool.poetry.dependencies]\ntensorflow = {version = "*", optional = true}\n'
+    text += '[tool.poetry.extras]\ntf = ["tensorflow"]\n'
     text += (
         '[tool.poetry.group.main.dependencies]\ntool = "^1 || ^3"\n[tool.poetry.group.dev.dependencies]\nother = "*"'
     )
