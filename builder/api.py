@@ -3,12 +3,13 @@
 from builder.build.plan import plan_cell
 from builder.checks.evidence import Evidence
 from builder.checks.evidence import read as read_evidence
-from builder.checks.gate import Verdict, judge
-from builder.checks.runner import run_checks
 from builder.containers.engine import connect, find_image
 from builder.containers.image import Image
 from builder.doctor.diagnosis import Diagnosis, diagnose_file
 from builder.errors import BadInput, Error, Failed, Unavailable
+from builder.gate import Verdict, judge
+from builder.gate.proof import Proof
+from builder.gate.testing import run_checks
 from builder.matrix.hardware.gpus import find_gpu
 from builder.matrix.load import load as load_matrix
 from builder.matrix.model import Cell, Matrix
@@ -17,7 +18,7 @@ from builder.pipeline import Options, Pipeline
 from builder.pipeline.checker import Checker
 from builder.pipeline.outcome import Outcome
 from builder.project import open_project
-from builder.publish.proof import Proof, read_release
+from builder.publish.history import read_release
 from builder.publish.release import publish_image
 from builder.publish.report import Publication
 from builder.publish.stage import stage_image

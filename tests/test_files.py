@@ -8,10 +8,10 @@ import records
 
 from builder.checks import evidence
 from builder.errors import BadInput
+from builder.gate.files import read as read_given
 from builder.lock import model
 from builder.matrix import editing
 from builder.matrix.load import load
-from builder.publish import given
 from builder.system import files, paths
 
 TEXT = "pandas  # Größe \N{REPLACEMENT CHARACTER}\r\n"
@@ -75,8 +75,7 @@ def test_what_is_no_file_is_refused_at_once(tmp_path, make):
 
 
 def test_the_user_may_give_evidence_as_a_pipe(piped):
-    found, doubts = given.gather([piped(RECORD)])
-    assert (list(map(evidence.encode, found.values())), doubts) == ([RECORD], [])
+    assert [evidence.encode(record) for _, record in read_given([piped(RECORD)])] == [RECORD]
 
 
 def test_the_user_may_give_a_matrix_as_a_pipe(piped):

@@ -15,6 +15,7 @@ LAYERS = [
     {"doctor", "platforms", "catalog", "recommend"},
     {"pipeline"},
     {"project", "publish"},
+    {"gate"},
     {"build", "checks"},
     {"lock"},
     {"matrix", "containers"},

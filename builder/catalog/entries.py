@@ -7,9 +7,11 @@ from typing import Any, Literal
 import msgspec
 
 from builder.build.plan import plan_cell
-from builder.checks.gate import GpuPass, KnownBad
 from builder.containers import labels
 from builder.containers.registry.client import Registry
+from builder.gate import GpuPass, KnownBad
+from builder.gate import proof as proofs
+from builder.gate.proof import Proof
 from builder.lock.store import Locks
 from builder.matrix.hardware import drivers
 from builder.matrix.hardware.gpus import BRANDS
@@ -17,10 +19,8 @@ from builder.matrix.model import Cell, Matrix
 from builder.matrix.select import build_command
 from builder.matrix.support import CAPABILITIES, cell_support
 from builder.pipeline.results import Entry
-from builder.publish import proof as proofs
 from builder.publish import tags
-from builder.publish.history import History
-from builder.publish.proof import Proof, read_candidate, read_release
+from builder.publish.history import History, read_candidate, read_release
 
 State = Literal["verified", "preflight only", "failed", "withdrawn", "excluded", "not built"]
 _SPELLINGS = {"untested": "not built"}

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from builder.checks import gate
 from builder.checks.evidence import Evidence
 
 _EXIT_CODES = {"passed": 0, "failed": 1, "could-not-test": 3}
@@ -29,7 +28,7 @@ def judge(records: Sequence[Evidence]) -> Conclusion:
         return Conclusion(outcome="could-not-test", reason=f"Could not test: {last.could_not_test}")
     # A pass on a real GPU covers what the simulator could not run.
     for record in [last] if last.device == "gpu" else records:
-        for result in gate.gaps(record):
+        for result in record.gaps:
             return Conclusion(outcome="could-not-test", reason=f"Could not test {result.name}: {result.message}")
     if last.level == "preflight":
         return Conclusion(outcome="passed", reason="Passed preflight. The image is not GPU-tested.")

@@ -83,6 +83,11 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
         ]
 
     @property
+    def gaps(self) -> list[Result]:
+        """The checks that the host could not run."""
+        return [result for result in self.results if result.outcome == "untestable"]
+
+    @property
     def key(self) -> str:
         """Names the run. It stays the same when the record is placed, and when later releases add fields."""
         outcomes = [(result.name, result.outcome, result.message, result.seconds) for result in self.results]

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 from builder.checks.evidence import Evidence
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_START = b'<?xml version="1.0" encoding="utf-8"?>\n'
 _ELEMENTS = {"failed": "failure", "skipped": "skipped", "untestable": "skipped"}
 
 
@@ -28,7 +29,12 @@ def render(record: Evidence) -> bytes:
         if result.outcome != "passed":
             _add(case, _ELEMENTS[result.outcome], type=result.outcome, message=result.message)
     ElementTree.indent(root)
-    return b'<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode").encode() + b"\n"
+    return _START + ElementTree.tostring(root, encoding="unicode").encode() + b"\n"
+
+
+def is_ours(content: bytes) -> bool:
+    """Its messages may quote a record, though it is none."""
+    return content.startswith(_START + b"<testsuites>") and content.endswith(b"</testsuites>\n")
 
 
 def _add(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from builder.checks import dossier, evidence, junit, session
+from builder.checks import evidence, junit, session
 from builder.checks.evidence import CheckOutcome, Device, Evidence, Level, Result, Subject
 from builder.checks.preflight import PREFLIGHT_CHECKS
 from builder.checks.session import Observed, Session, Settings
@@ -42,7 +42,7 @@ def run_checks(
     time_limit: float = TIME_LIMIT,
     matrix_file: Path | None = None,
 ) -> Evidence:
-    """A bad image and a host with no GPU are both told by the evidence. An interrupted run leaves none."""
+    """Commands call this through `gate.testing`, which also weighs a failure against the earlier runs."""
     started, clock = datetime.now(timezone.utc), time.monotonic()
     sandbox.sweep(client)
     tests = str(session.SUITE / f"test_{level}.py")
@@ -75,8 +75,6 @@ def run_checks(
         results=tuple(found.results),
     )
     path = keep(record, evidence.folder(image.identity))
-    if record.failures and (level == "preflight" or ran_on == "gpu"):
-        dossier.void_passes_ahead_of(record, image.identity, datetime.now(timezone.utc))
     if log:
         why_not = f"Could not test: {record.could_not_test}\n" if record.could_not_test else ""
         _append(log, f"{found.output}\n{describe(record)}\n{why_not}Evidence: {path}\n")

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 
 import click
 
+from builder import gate
 from builder.build.plan import plan_cell
-from builder.checks import evidence, first_use, gate
+from builder.checks import evidence
 from builder.commands import options
 from builder.containers import engine, gpu_access, labels, origin
 from builder.containers.gpu_ways import NO_GPUS
 from builder.containers.image import Image
 from builder.errors import BadInput, Failed, Unavailable
+from builder.gate import first_use
 from builder.lock.store import below
 from builder.matrix.hardware import smi
 from builder.matrix.model import Cell, Matrix

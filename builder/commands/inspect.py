@@ -7,8 +7,9 @@ import click
 from builder.commands import options
 from builder.containers.registry import images
 from builder.errors import BadInput
+from builder.gate import proof
 from builder.matrix.load import load
-from builder.publish import proof, summary, tags
+from builder.publish import summary, tags
 from builder.system import console
 
 

@@ -10,8 +10,9 @@ from builder.containers import engine
 from builder.containers.registry import images
 from builder.containers.registry.oci import Compression
 from builder.errors import Failed, Unavailable
+from builder.gate import given
 from builder.matrix.model import Cell
-from builder.publish import given, own, report, signing
+from builder.publish import own, report, signing
 from builder.publish.release import Publisher
 from builder.system import console
 
@@ -56,7 +57,7 @@ def command(
         found = local or images.find(registry, f"candidate-{own.tag_of(image)}")
         looked = f"on this machine or staged in {registry.repository}"
         cells = publishing.own_cells(selection.matrix, image, found.labels if found else None, looked)
-    brought = given.place(registry, *given.gather(paths))
+    brought, failed = given.of_files(registry, paths)
     for doubt in brought.doubts:
         console.say(f"Refused: {doubt.text}")
     publisher = Publisher(
@@ -67,10 +68,12 @@ def command(
         move_tags=move_tags,
         compression=compression,
     )
-    publisher.deliver(brought.failed, brought)
+    publisher.deliver(failed, brought)
 
     def publish(cell: Cell) -> report.Publication:
-        records = tuple(given.for_cell(brought.records, cell, cells))
+        # The passes of other cells would only lengthen a refusal.
+        others = {other.tag for other in cells} - {cell.tag}
+        records = tuple(it for it in brought.records if it.image.tag not in others or it.failures or it.extra_checks)
         return publisher.cell(cell, replace(brought, records=records) if paths else None)
 
     outcomes, code = report.for_each(cells, publish, skip_absent=not (selection.narrowed or image))

@@ -17,7 +17,9 @@ from builder.system import console
 to = click.option("--to", "--repo", "to", metavar="REPO", help=options.REPO_HELP)
 image = click.option("--image", metavar="REF", help="Your own image, built FROM one of ours, in place of selectors.")
 move_tags = click.option(
-    moves.FLAG, is_flag=True, help="Move tags even to an older image, and aliases to another Python or stack."
+    moves.FLAG,
+    is_flag=True,
+    help="Move tags even to an older image or one of another name, and aliases to another Python or stack.",
 )
 compression = click.option(
     "--compression",

@@ -6,6 +6,7 @@ from builder.commands import options, publishing
 from builder.commands.publishing import destination, own_cells, report, require_one_choice
 from builder.containers import engine
 from builder.containers.registry.oci import Compression
+from builder.publish import moves
 from builder.publish.report import for_each
 from builder.publish.stage import stage_cell
 
@@ -13,10 +14,16 @@ from builder.publish.stage import stage_cell
 @click.command("stage")
 @publishing.to
 @publishing.image
+@click.option(moves.FLAG, is_flag=True, help="With --image, take the tag from an image of another name.")
 @publishing.compression
 @options.selectors(optional=True)
 def command(
-    selection: options.Selection, as_json: bool, to: str | None, image: str | None, compression: Compression | None
+    selection: options.Selection,
+    as_json: bool,
+    to: str | None,
+    image: str | None,
+    move_tags: bool,
+    compression: Compression | None,
 ) -> int:
     """Push images that passed preflight as candidates, for a GPU elsewhere to test.
 
@@ -31,7 +38,9 @@ def command(
         cells = own_cells(selection.matrix, image, found.labels if found else None, "on this machine")
     outcomes, code = for_each(
         cells,
-        lambda cell: stage_cell(client, selection.matrix, cell, repository, compression=compression),
+        lambda cell: stage_cell(
+            client, selection.matrix, cell, repository, compression=compression, move_tags=move_tags
+        ),
         skip_absent=not selection.narrowed,
     )
     report(outcomes, "staged", as_json)

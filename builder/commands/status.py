@@ -7,10 +7,10 @@ import click
 
 from builder.build import cleanup
 from builder.build.plan import plan_cell
-from builder.checks import dossier
 from builder.commands import options
 from builder.containers import engine, labels, origin
 from builder.errors import Failed
+from builder.gate import dossier
 from builder.lock.store import Locks
 from builder.matrix.model import Cell
 from builder.publish.repository import choose_repository

@@ -10,6 +10,7 @@ from builder.checks.evidence import Level
 from builder.commands import options
 from builder.containers import engine, gpu_access
 from builder.errors import BadInput
+from builder.gate import testing
 from builder.matrix.load import load
 from builder.system import console
 
@@ -70,7 +71,7 @@ def command(
     records = []
     for step, title in steps.items():
         with console.step(reference, title):
-            record = runner.run_checks(
+            record = testing.run_checks(
                 client,
                 image,
                 level=step,

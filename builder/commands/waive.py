@@ -5,9 +5,6 @@ from pathlib import Path
 
 import click
 
-from builder.checks import dossier
-from builder.checks.dossier import Dossier
-from builder.checks.gate import Verdict
 from builder.commands import options, publishing
 from builder.containers import engine
 from builder.containers.image import Image
@@ -15,9 +12,11 @@ from builder.containers.registry import images
 from builder.containers.registry.client import Registry
 from builder.containers.registry.reference import DOCKER_HUB, parse_reference
 from builder.errors import BadInput, Unavailable
+from builder.gate import Verdict, dossier, proof, waiver
+from builder.gate.dossier import Dossier
 from builder.matrix.load import load
 from builder.matrix.model import Matrix
-from builder.publish import proof, tags, waiver
+from builder.publish import tags
 from builder.system import console
 
 

@@ -7,7 +7,7 @@ import click
 from builder.commands import options, publishing
 from builder.containers.registry.client import Registry
 from builder.containers.registry.reference import parse_reference
-from builder.errors import BadInput
+from builder.errors import BadInput, Failed
 from builder.matrix.load import load
 from builder.publish.withdrawal import Withdrawal, Withdrawals
 from builder.system import console
@@ -24,6 +24,7 @@ def command(reference: str, reason: str | None, undo: bool, matrix_file: Path | 
     """Take back the release REF, which is REPO:TAG or REPO@DIGEST.
 
     Its tags move back to the newest release that is still verified. It is safe to interrupt and repeat.
+    The exit code is 1 if a tag stays on it.
     """
     if not (reason or undo):
         raise BadInput("Say why, with --reason TEXT. Those who use the image will see it.")
@@ -38,6 +39,11 @@ def command(reference: str, reason: str | None, undo: bool, matrix_file: Path | 
         console.show_json(done)
     else:
         console.show(_text(done))
+    if done.remaining:
+        raise Failed(
+            f"These tags still point at the withdrawn image: {' '.join(done.remaining)}. "
+            "Publish a sound image to take them, or move or remove them with the registry's own tools."
+        )
 
 
 def _text(done: Withdrawal) -> str:
@@ -45,10 +51,4 @@ def _text(done: Withdrawal) -> str:
     lines = [f"{tag} now points at {reference}" for tag, reference in done.moved.items()]
     if done.deleted:
         lines.append(f"Deleted, as no verified release can have them: {' '.join(done.deleted)}")
-    if done.remaining:
-        lines += [
-            f"These tags remain on it: {' '.join(done.remaining)}",
-            "No verified release can have them, and they could not be deleted. Publish a sound image, or remove them "
-            "with the registry's own tools.",
-        ]
     return "\n  ".join([f"{done.reference} {state}", *lines, *done.notes])

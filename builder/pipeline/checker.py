@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from builder.checks import conclusion, dossier, evidence, gate, runner
+from builder import gate
+from builder.checks import conclusion, evidence, runner
 from builder.checks.evidence import CHECKS_VERSION, GPU_CHECKS, Evidence, Level, Result
 from builder.containers import engine
 from builder.containers.image import Image
 from builder.errors import Failed, Unavailable
+from builder.gate import dossier, testing
 from builder.pipeline.outcome import Outcome
 from builder.pipeline.results import Entry
 from builder.publish.report import not_verified, ways_out
@@ -104,7 +106,7 @@ class Checker:
         self, outcome: Outcome, image: Image, what: str, level: Level, device: Literal["gpu", "cpu"] = "gpu"
     ) -> Evidence:
         with console.step(outcome.cell.tag, what):
-            return runner.run_checks(
+            return testing.run_checks(
                 self.client,
                 image,
                 level=level,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
-from builder.checks import gate
+from builder import gate
 from builder.checks.evidence import CHECKS_VERSION
 from builder.containers.image import Image
 from builder.errors import Error, Unavailable, exit_code_of

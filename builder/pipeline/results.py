@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from builder.checks import gate
+from builder import gate
 from builder.checks.evidence import CHECKS_VERSION
 from builder.errors import BadInput
 from builder.system.files import parse_json, read_limited, write_atomic

@@ -8,7 +8,7 @@ from builder.checks.evidence import CHECKS_VERSION
 from builder.containers import labels
 from builder.lock.store import Locks
 from builder.matrix.model import Cell
-from builder.publish.proof import read_release
+from builder.publish.history import read_release
 
 
 def changed_cells(locks: Locks, cells: Sequence[Cell], repository: str, *, standin: bool) -> list[Cell]:

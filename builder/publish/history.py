@@ -3,12 +3,13 @@
 from datetime import datetime
 from functools import cached_property
 
-from builder.checks import runs
 from builder.containers.registry import images
 from builder.containers.registry.client import Registry
 from builder.containers.registry.images import RemoteImage
+from builder.gate import rules
+from builder.gate.proof import Proof, read
+from builder.matrix.model import Cell
 from builder.publish import tags
-from builder.publish.proof import Proof
 
 
 class History:
@@ -29,6 +30,16 @@ class History:
             found.setdefault(match[1], []).append(match[2])
         return found
 
+    @cached_property
+    def foreign(self) -> list[str]:
+        """The tags that this tool did not set."""
+        ours = {tag for name in self.permanent for tag in (name, *tags.possible_aliases(name))}
+        return [
+            tag
+            for tag in self.tags
+            if not (tag in ours or tags.is_fixed(tag) or tag.startswith(("parent-", "sha256-")))
+        ]
+
     def of(self, name: str, but: RemoteImage | None = None) -> list[RemoteImage]:
         """Each image that was released under this tag."""
         starts = (start for start in self.permanent.get(name, ()) if not (but and tags.short(but.digest) == start))
@@ -41,8 +52,16 @@ class History:
 
 def released_at(proof: Proof) -> datetime:
     """Only a release that followed another is dated."""
-    return max((each.date for each in proof.known.decisions if each.kind == "release"), default=runs.UNDATED)
+    return max((each.date for each in proof.known.decisions if each.kind == "release"), default=rules.UNDATED)
 
 
 def order(proof: Proof) -> tuple[datetime, datetime]:
-    return released_at(proof), runs.parse_time(proof.image.created)
+    return released_at(proof), rules.parse_time(proof.image.created)
+
+
+def read_release(repository: str, cell: Cell, *, standin: bool = False) -> Proof | None:
+    return read(Registry(repository), tags.release(cell, standin=standin), cell)
+
+
+def read_candidate(repository: str, cell: Cell) -> Proof | None:
+    return read(Registry(repository), tags.candidate(cell), cell)

@@ -2,11 +2,11 @@
 
 from datetime import datetime
 
-from builder.checks import runs
 from builder.containers import labels
+from builder.gate import rules
+from builder.gate.proof import Proof
 from builder.matrix.model import Cell, version
 from builder.publish import history, tags
-from builder.publish.proof import Proof
 
 FLAG = "--move-tags"
 
@@ -15,14 +15,14 @@ def why_older(current: Proof, earlier: Proof | None, created: str | None, now: d
     """Why an image would be a step back from `current`. `earlier` is its own release, if it has had one."""
     if current.verdict.bad:
         return None
-    ours, theirs = runs.parse_time(created), runs.parse_time(current.image.created)
+    ours, theirs = rules.parse_time(created), rules.parse_time(current.image.created)
     if earlier:
         older = history.order(earlier) < history.order(current)
         why = f"it was released before, and {current.image.reference} has replaced it"
-    elif ours > now + runs.ALLOWANCE:
+    elif ours > now + rules.ALLOWANCE:
         older, why = True, f"it was built on {created}, which is in the future, so it may be older than the release"
     else:
-        older = runs.UNDATED < ours < theirs <= now + runs.ALLOWANCE
+        older = rules.UNDATED < ours < theirs <= now + rules.ALLOWANCE
         why = f"it was built on {created}, and the released {current.image.reference} on {current.image.created}"
     if not older:
         return None

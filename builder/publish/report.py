@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from builder.checks.gate import Verdict
 from builder.containers import labels
 from builder.errors import Error, Failed, exit_code_of, from_the_system
+from builder.gate import Verdict
 from builder.matrix.model import Cell
 from builder.matrix.select import build_command
 from builder.publish.own import OwnImage

@@ -13,9 +13,9 @@ from builder.containers.registry.client import Registry
 from builder.containers.registry.images import RemoteImage
 from builder.containers.registry.oci import Document
 from builder.errors import Error
+from builder.gate import proof
 from builder.lock.model import File
 from builder.matrix.model import Cell, Matrix
-from builder.publish import proof
 from builder.publish.own import OwnImage
 
 

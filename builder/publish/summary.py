@@ -3,7 +3,7 @@
 from typing import Any
 
 from builder.containers import labels
-from builder.publish.proof import Proof
+from builder.gate.proof import Proof
 from builder.system import console
 
 

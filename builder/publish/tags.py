@@ -8,7 +8,7 @@ from builder.containers import labels
 from builder.matrix.model import Cell, Matrix, version
 
 PERMANENT = re.compile(r"(.+)-sha-([0-9a-f]{12})")
-_PLAIN = r"(\d{1,3}\.\d{1,3}\.\d{1,3})-(cuda[\d.]{1,9}-cudnn[\d.]{1,9})-py(\d\.\d{1,3})"
+_CELL = r"(\d{1,3}\.\d{1,3}\.\d{1,3})-(cuda[\d.]{1,9}-cudnn[\d.]{1,9})-py(\d\.\d{1,3})(-[\w.-]+)?"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,14 +27,8 @@ class Parts:
 
 
 def parse(tag: str) -> Parts | None:
-    found = re.fullmatch(_PLAIN + r"(-[\w.-]+)?", tag, re.ASCII)
+    found = re.fullmatch(_CELL, tag, re.ASCII)
     return Parts(tag=tag, tf=found[1], stack=found[2], python=found[3], suffix=found[4] or "") if found else None
-
-
-def parse_within(text: str) -> str | None:
-    """The tag of the one plain cell that the text names."""
-    found = {match[0] for match in re.finditer(_PLAIN, text, re.ASCII)}
-    return found.pop() if len(found) == 1 else None
 
 
 def short(digest: str) -> str:

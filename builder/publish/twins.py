@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from builder.checks import gate
+from builder import gate
 from builder.containers.image import Image
 from builder.containers.registry import images
 from builder.containers.registry.client import Registry
 from builder.errors import Error
+from builder.gate import proof
 from builder.matrix.model import Cell
-from builder.publish import proof, tags
+from builder.publish import tags
 from builder.publish.history import History
 from builder.system import console
 

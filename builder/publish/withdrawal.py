@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from builder.checks import decisions
-from builder.checks.dossier import Dossier
+from builder.checks.evidence import is_digest
 from builder.containers import labels
 from builder.containers.registry import images
 from builder.containers.registry.client import Registry
 from builder.containers.registry.images import RemoteImage
 from builder.containers.registry.reference import Reference
 from builder.errors import BadInput
+from builder.gate import decisions, proof
+from builder.gate.dossier import Dossier
+from builder.gate.proof import Proof
 from builder.matrix.model import Matrix, version
-from builder.publish import history, proof, tags
+from builder.publish import history, taggings, tags
 from builder.publish.history import History
-from builder.publish.proof import Proof
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,7 @@ class Withdrawal:
     withdrawn: bool
     moved: dict[str, str] = field(default_factory=dict)  # each tag, and the REPO@DIGEST that has it now
     deleted: list[str] = field(default_factory=list)
-    remaining: list[str] = field(default_factory=list)  # release tags that still point at it
+    remaining: list[str] = field(default_factory=list)  # tags that still point at it, but for the fixed ones
     notes: list[str] = field(default_factory=list)
 
 
@@ -44,22 +45,28 @@ class Withdrawals:
         new = []
         if not any(each.reason == reason and tag in (None, each.tag) for each in found.verdict.withdrawals):
             new.append(decisions.make("withdrawal", image.identity, self._registry.now(), reason=reason, tag=tag))
-        self._record(image, new)
+        digests = self._record(image, new)
 
         done = Withdrawal(reference=image.reference, digest=image.digest, withdrawn=True, notes=notes)
         movable = {each: name for name in names for each in (name, *tags.possible_aliases(name))}
+        fallbacks = {each: self._fallback(each, name) for each, name in movable.items() if self._has(each, image)}
+        # Noted before any tag moves, so that none can lead a later withdrawal to a sound image unawares.
+        for earlier in {each.digest: each for each in fallbacks.values() if each}.values():
+            coming = (each for each, to in fallbacks.items() if to and to.digest == earlier.digest)
+            taggings.note(self._registry, earlier, *coming, withdrawn=image.digest)
         # The tag that was named goes last, so that until then it leads a second run to this image.
-        for each in sorted(movable, key=lambda each: each == tag):
+        for each in sorted(fallbacks, key=lambda each: each == tag):
             with self._registry.exclusive(each):
                 if not self._has(each, image):
                     continue
-                if earlier := self._fallback(each, movable[each]):
-                    self._registry.tag(each, earlier.manifest)
-                    done.moved[each] = earlier.reference
+                if fallback := fallbacks[each]:
+                    self._registry.tag(each, fallback.manifest)
+                    done.moved[each] = fallback.reference
                 else:
                     (done.deleted if self._registry.delete_tag(each) else done.remaining).append(each)
-        if tag and tag not in movable and not tags.is_fixed(tag) and self._has(tag, image):
-            done.remaining.append(tag)
+        # Someone else set these, so they are not ours to move.
+        others = dict.fromkeys([*self._history.foreign, *([tag] if tag and not tags.is_fixed(tag) else [])])
+        done.remaining.extend(it for it in others if it not in movable and self._registry.digest_of(it) in digests)
         return done
 
     def undo(self, named: Reference, reason: str) -> Withdrawal:
@@ -77,39 +84,56 @@ class Withdrawals:
         image = images.find(self._registry, named.selector)
         current = self._known(image) if image else None
         if not (named.digest or (current and current.verdict.withdrawals)):
-            earlier = [
-                found
-                for found in self._once_had(named.selector, current)
-                if any(
-                    each.tag == named.selector and reason in (None, each.reason) for each in found.verdict.withdrawals
-                )
-            ]
-            if earlier:
-                note = f"{named.selector} meant this image when it was withdrawn. To name another, give its digest."
-                return max(earlier, key=lambda found: found.verdict.withdrawals[-1].date), [note]
+            tag, left = named.selector, list(self._left(named.selector, current))
+            standing = [(each, found) for found in left for each in found.verdict.withdrawals]
+            if same := [(each, found) for each, found in standing if each.tag == tag and reason in (None, each.reason)]:
+                note = f"{tag} meant this image when it was withdrawn. To name another, give its digest."
+                return max(same, key=lambda pair: pair[0].date)[1], [note]
+            if standing or (left and reason):
+                choices = dict.fromkeys(f"{found.image.reference}, which had the tag" for found in left)
+                choices |= {f"{current.image.reference}, which has it now": None} if current else {}
+                problem = f"A withdrawal has {'moved' if current else 'deleted'} {tag}. Name the image by its digest:"
+                raise BadInput("\n  ".join([problem, *choices]))
         if current is None:
             raise BadInput(f"{named.repository} has no {named.selector}. Check the name.")
         if labels.TAG not in current.image.labels:
             raise BadInput(f"This tool did not build {current.image.reference}. Check the name.")
         return current, []
 
-    def _once_had(self, tag: str, current: Proof | None) -> Iterator[Proof]:
-        """The releases from which the tag may have been moved back to `current`."""
+    def _left(self, tag: str, current: Proof | None) -> Iterator[Proof]:
+        """The images from which a withdrawal took the tag."""
+        for tagging in taggings.of(self._registry, current.image) if current else ():
+            gone = tagging.withdrawn
+            if gone and tag in tagging.tags and is_digest(gone) and (image := images.find(self._registry, gone)):
+                yield self._known(image)
+        # A deleted tag leaves no note, and withdrawals from before there were notes have none. The order tells.
         names = self._names(current.image) if current else []
         held = tags.parse(current.image.labels.get(labels.TAG, "")) if current else None
         for name in self._history.permanent:
             parsed = tags.parse(name)
             newer = not current or (held and parsed and version(parsed.tf) > version(held.tf))
             if tag in (name, *tags.possible_aliases(name)) and (newer or name in names):
-                for found in map(self._known, self._history.of(name)):
-                    if newer or (current and history.order(found) > history.order(current)):
-                        yield found
+                releases = map(self._known, self._history.of(name))
+                yield from (each for each in releases if self._gave_way(each, tag, current, same_cell=name in names))
 
-    def _record(self, image: RemoteImage, new: list[decisions.Decision]) -> None:
-        """On each digest that the image has here."""
-        same = (each for name in self._names(image) for each in self._history.of(name, but=image))
-        for each in (image, *(each for each in same if each.identity == image.identity)):
+    def _gave_way(self, found: Proof, tag: str, current: Proof | None, *, same_cell: bool) -> bool:
+        """Whether it is withdrawn, and would otherwise have the tag in place of `current`."""
+        withdrawals = found.verdict.withdrawals
+        if not (withdrawals and current):
+            return bool(withdrawals)
+        if same_cell:
+            return history.order(found) > history.order(current)
+        cell = tags.cell_of(self._matrix, found.image.labels)
+        since = (each for each in withdrawals if each.date >= history.released_at(current))
+        return any(each.tag == tag or not cell or cell.is_default for each in since)
+
+    def _record(self, image: RemoteImage, new: list[decisions.Decision]) -> set[str]:
+        """On each digest that the image has here. Returns them."""
+        released = (each for name in self._names(image) for each in self._history.of(name, but=image))
+        same = [image, *(each for each in released if each.identity == image.identity)]
+        for each in same:
             proof.update(self._registry, each, tags.cell_of(self._matrix, each.labels), Dossier(decisions=tuple(new)))
+        return {each.digest for each in same}
 
     def _fallback(self, tag: str, name: str) -> RemoteImage | None:
         """The newest release that may have the tag and is still verified."""
@@ -139,6 +163,9 @@ class Withdrawals:
         """Its release tags. Another digest of the same image may have been the one that was released."""
         built_as = "" if image.derived else image.labels.get(labels.TAG, "")
         own = [built_as + "-standin" * image.standin] if tags.parse(built_as) else []
+        if not own:
+            noted = (each for each in taggings.of(self._registry, image) if each.name)
+            own = [tag + "-standin" * image.standin for each in noted for tag in each.tags]
         return list(dict.fromkeys([*self._history.names_of(image), *own]))
 
     def _has(self, tag: str, image: RemoteImage) -> bool:

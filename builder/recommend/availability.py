@@ -16,7 +16,7 @@ from builder.matrix.select import build_command
 from builder.system import console, paths
 
 if TYPE_CHECKING:
-    from builder.checks.gate import Verdict
+    from builder.gate import Verdict
 
 REGISTRY_SECONDS = 4
 
@@ -88,8 +88,8 @@ def _local_verdicts(cells: Sequence[Cell]) -> "dict[str, Verdict]":
     records = (paths.data_dir() / "evidence").glob("*/gpu-gpu-*.json")
     if not any(b'"capability"' in path.read_bytes() for path in records):
         return {}
-    from builder.checks import dossier
     from builder.containers import engine, origin
+    from builder.gate import dossier
 
     try:
         client = engine.connect()
@@ -104,7 +104,7 @@ def _local_verdicts(cells: Sequence[Cell]) -> "dict[str, Verdict]":
 
 def _published(cells: Sequence[Cell], repository: str) -> "dict[str, Verdict | None]":
     """None for a tag that is not there. A tag that could not be asked about in time is left out."""
-    from builder.publish.proof import read_candidate, read_release
+    from builder.publish.history import read_candidate, read_release
 
     answers: dict[str, Verdict | None] = {}
     problems = []

@@ -97,7 +97,7 @@ def test_exec_asks_in_the_same_way(run, monkeypatch, tmp_path, capfd):
     monkeypatch.chdir(tmp_path)
     command = ["exec", "--image", tiny.IMAGE, "--gpus", "device=1", "--", "sh", "-c", SHOW]
     assert cli.run(command) == 3 and "The GPU is simulated" in capfd.readouterr().err
-    monkeypatch.setattr("builder.checks.first_use.require_working_gpu", lambda *_: None)
+    monkeypatch.setattr("builder.gate.first_use.require_working_gpu", lambda *_: None)
     assert cli.run(command) == 0
     assert_given(capfd.readouterr().out, "1")
 

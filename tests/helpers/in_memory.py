@@ -52,10 +52,10 @@ class Engine:
         self.images = self.api = self
         self._registry, self._images = registry, {}
 
-    def add(self, name, labels, created):
+    def add(self, name, labels, created, history=()):
         layer = digest_of(repr((name, labels)).encode())
         attrs = {"Id": layer, "RootFS": {"Layers": [layer]}, "Config": {"Labels": labels}, "Created": created}
-        self._images[name] = self._images[layer] = SimpleNamespace(attrs=attrs, tags=[name])
+        self._images[name] = self._images[layer] = SimpleNamespace(attrs=attrs, tags=[name], history=history)
 
     def get(self, name):
         if name not in self._images:
@@ -66,8 +66,8 @@ class Engine:
         """The store from which the engine itself pushes."""
         return {"DriverStatus": "containerd"}
 
-    def history(self, _id):
-        return []
+    def history(self, image_id):
+        return [{"CreatedBy": line} for line in reversed(self._images[image_id].history)]
 
     def tag(self, image_id, repository, tag, **_):
         self._images[f"{repository}:{tag}"] = self._images[image_id]
@@ -75,6 +75,7 @@ class Engine:
     def push(self, name, **_):
         attrs = self._images[name].attrs
         config = {"rootfs": {"diff_ids": [attrs["Id"]]}, "config": attrs["Config"], "created": attrs["Created"]}
+        config["history"] = [{"created_by": line} for line in self._images[name].history]
         blob = json.dumps(config).encode()
         described = {"mediaType": "application/json", "digest": self._registry.put(blob), "size": len(blob)}
         manifest = json.dumps({"schemaVersion": 2, "config": described, "layers": []}).encode()

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 import records
 
-from builder import pipeline
+from builder import gate, pipeline
 from builder.catalog import entries
-from builder.checks import conclusion, evidence, gate, runner
+from builder.checks import conclusion, evidence, runner
 from builder.checks.preflight import SIMULATED_CHECKS
 from builder.containers.image import Image
 from builder.errors import Failed, Unavailable

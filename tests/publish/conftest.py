@@ -11,7 +11,9 @@ import tarfile
 import uuid
 from types import SimpleNamespace
 
+import candidates
 import pytest
+import trustme
 from faulty_proxy import FaultyProxy
 from records import gpu_run, preflight
 
@@ -19,18 +21,28 @@ from builder import cli
 from builder.checks import evidence
 from builder.containers import engine, labels
 from builder.containers.registry import transport
+from builder.containers.registry.client import Registry
+from builder.gate import proof
 from builder.matrix import model
 from builder.matrix.load import load
 from builder.publish import signing
 from builder.publish.tags import find_cell
 
 
+@pytest.fixture(scope="session")
+def one_authority(tmp_path_factory):
+    """Each client tries TLS first, and loading all public authorities for that is slow."""
+    trustme.CA().cert_pem.write_to_path(path := tmp_path_factory.mktemp("authority") / "ca.pem")
+    return str(path)
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, monkeypatch, one_authority):
     """None of the user's logins or keys, and retries without the wait."""
     (tmp_path / "docker").mkdir()
     (tmp_path / "docker/config.json").write_text("{}")
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", one_authority)
     for name in (signing.KEY_VARIABLE, signing.KEYLESS_VARIABLE, transport.INSECURE_VARIABLE):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(transport, "RETRY", transport.RETRY.new(backoff_factor=0))
@@ -149,6 +161,31 @@ def staged(act, local, cell, elsewhere):
         return done.json[0]["digest"]
 
     return stage
+
+
+@pytest.fixture
+def candidate(cell, registry):
+    """Like `staged`, and far quicker, for a test that needs no layer."""
+
+    def push(of=cell, **options):
+        image = candidates.push(registry.repository(), of.tag, **options)
+        proof.attach(Registry(registry.repository(), push=True), image, [preflight(image.identity)])
+        return image.digest
+
+    return push
+
+
+@pytest.fixture
+def promoted(candidate, cell, run, saved, registry):
+    """Like `release`, and far quicker, for a test that needs no local image."""
+
+    def publish(of=cell):
+        passed = saved(gpu_run(digest=(digest := candidate(of))))
+        done = run("publish", "--tag", of.tag, "--to", registry.repository(), *passed)
+        assert done.code == 0, done.err
+        return digest
+
+    return publish
 
 
 @pytest.fixture

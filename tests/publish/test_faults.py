@@ -14,7 +14,8 @@ from builder.containers import engine
 from builder.containers.push import by_engine
 from builder.containers.registry.client import Registry
 from builder.errors import Failed
-from builder.publish import proof
+from builder.gate import proof
+from builder.publish import history
 from builder.publish.release import publish_image
 
 BOTH = ["preflight", "gpu"]
@@ -69,16 +70,16 @@ def test_an_error_in_a_push(act, local, cell, proxy, registry, finishes, route, 
 @pytest.mark.parametrize(
     ("fault", "code", "said"), [(UNAUTHORIZED, 1, "docker login"), (LIMITED, 3, "limiting"), (BROKEN, 3, "500")]
 )
-def test_an_error_that_lasts(act, staged, saved, proxy, registry, finishes, fault, code, said):
-    evidence = saved(gpu_run(digest=staged()))
+def test_an_error_that_lasts(act, candidate, saved, proxy, registry, finishes, fault, code, said):
+    evidence = saved(gpu_run(digest=candidate()))
     proxy.on(RELEASE_TAG, fault)
     done = act("publish", *evidence, to=proxy.repository())
     assert (done.code, said in done.err, "latest" in registry.tags()) == (code, True, False)
     finishes()
 
 
-def test_errors_that_pass_are_retried(act, staged, saved, proxy, registry):
-    digest = staged()
+def test_errors_that_pass_are_retried(act, candidate, saved, proxy, registry):
+    digest = candidate()
     proxy.on("^GET .*/manifests/candidate", error(429, "TOOMANYREQUESTS", **{"Retry-After": "1"}), times=1)
     proxy.on("^(PUT|POST) ", BROKEN, times=3)
     proxy.on(RELEASE_TAG, lambda request: request.connection.shutdown(2), times=1)
@@ -88,8 +89,8 @@ def test_errors_that_pass_are_retried(act, staged, saved, proxy, registry):
     assert ([rule["left"] for rule in proxy.rules], registry.digest("latest")) == ([0, 0, 0], digest)
 
 
-def test_a_cut_at_any_write_of_a_promotion(act, staged, saved, proxy, registry, cell, finishes):
-    evidence = saved(gpu_run(digest=staged()))
+def test_a_cut_at_any_write_of_a_promotion(act, candidate, saved, proxy, registry, cell, finishes):
+    evidence = saved(gpu_run(digest=candidate()))
     runs = 0
     while "latest" not in registry.tags():
         # Each run gets one more manifest through.
@@ -100,7 +101,7 @@ def test_a_cut_at_any_write_of_a_promotion(act, staged, saved, proxy, registry, 
         code = act("publish", *evidence, to=proxy.repository()).code
         assert (code == 0) == ("latest" in registry.tags())
         if any(tag.startswith("2.16") for tag in registry.tags()):
-            assert proof.read_candidate(registry.repository(), cell).verdict.verified
+            assert history.read_candidate(registry.repository(), cell).verdict.verified
         assert runs < 12
     assert runs == 8
     finishes()

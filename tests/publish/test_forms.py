@@ -59,7 +59,7 @@ def test_a_failure_follows_a_candidate_into_its_other_form(act, local, cell, sav
 def test_a_withdrawal_holds_for_both_forms(act, release, run, registry, shown, elsewhere, cell):
     gzip = release()
     zstd = act("publish", *ZSTD).json[0]["digest"]
-    assert run("withdraw", f"{registry.repository()}:{cell.tag}", "--reason", "wrong sums").code == 0
+    assert run("withdraw", f"{registry.repository()}:{cell.tag}", "--reason", "wrong sums").code == 1, "its tags stay"
     elsewhere()
     assert {shown(digest)["state"] for digest in (gzip, zstd)} == {"withdrawn"}
 

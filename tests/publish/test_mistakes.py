@@ -1,7 +1,12 @@
 """A team's ordinary mistakes, against a real registry."""
 
+import base64
+import gzip
+import html
 import json
+import lzma
 import os
+import shutil
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from email.utils import format_datetime
@@ -13,11 +18,12 @@ import pytest
 from records import A100, RTX_5090, from_now, gpu_run, preflight
 
 from builder.build.plan import plan_cell
-from builder.checks import dossier, evidence
-from builder.checks.placing import Target
-from builder.checks.runner import run_checks
+from builder.checks import evidence
 from builder.checks.tf_gpu_check import blame, record
 from builder.containers import labels
+from builder.gate import dossier
+from builder.gate.placing import Judged
+from builder.gate.testing import run_checks
 from builder.publish.tags import find_cell
 
 FAILED = {"xla": "failed"}
@@ -25,17 +31,20 @@ PY310 = "2.16.1-cuda12.3-cudnn8.9-py3.10"
 STORED = Path(__file__).parents[1] / "released/stored"
 
 
-def test_a_pass_that_ran_in_another_image_than_its_digest_names(act, staged, saved, registry, cell):
-    digest = staged(more_labels={labels.INPUTS: "ours"})
+def test_a_pass_that_ran_in_another_image_than_its_digest_names(act, candidate, saved, registry, cell):
+    digest = candidate(more_labels={labels.INPUTS: "ours"})
     for says in ({"tag": PY310}, {"tag": cell.tag, "build": "another"}, {"standin": True}):
         done = act("publish", *saved(gpu_run(digest=digest, says=says)))
         assert (done.code, "ran in another" in done.err, registry.released()) == (1, True, [])
     assert act("publish", *saved(gpu_run(digest=digest, says={"tag": cell.tag, "build": "ours"}))).code == 0
 
 
-def test_a_failure_that_cannot_be_read_or_placed_stops_the_release(act, staged, saved, registry, cell, monkeypatch):
-    digest = staged()
+def test_a_failure_that_cannot_be_read_or_placed_stops_the_release(act, candidate, saved, registry, cell, monkeypatch):
+    digest = candidate()
     failure = evidence.encode(gpu_run(None, FAILED, digest=digest, says={"tag": cell.tag}))
+
+    def archive(kind):
+        return lambda path: shutil.make_archive(path.with_suffix(""), kind, saved(evidence.decode(failure, ""))[1])
 
     def closed(path):
         # Permissions do not bind root, whom the tests may run as.
@@ -50,7 +59,17 @@ def test_a_failure_that_cannot_be_read_or_placed_stops_the_release(act, staged, 
         "mistyped.json": lambda path: path.write_bytes(failure.replace(digest[7:15].encode(), b"00000000")),
         "other-tag.json": lambda path: path.write_bytes(failure.replace(b"py3.11", b"py3.10")),
         "later.json": lambda path: path.write_bytes(failure.replace(b'"format": 1', b'"format": 9')),
-        "pipe.json": os.mkfifo,
+        "cut.txt": lambda path: path.write_bytes(failure[:20]),
+        "headless": lambda path: path.write_bytes(failure[400:]),
+        "job.log": lambda path: path.write_bytes(b"Loading TensorFlow\n" + failure + b"Done\n"),
+        "quoted.yaml": lambda path: path.write_text(f"stdout: {json.dumps(failure.decode())}"),
+        "unmarked.txt": lambda path: path.write_bytes(failure.decode().encode("utf-16-le")),
+        "mailed.txt": lambda path: path.write_bytes(base64.encodebytes(failure)),
+        "run.gz": lambda path: path.write_bytes(gzip.compress(failure)),
+        "test.log": lambda path: path.write_bytes(lzma.compress(failure)),
+        "run.zip": archive("zip"),
+        "run.tar": archive("tar"),
+        "pipe": os.mkfifo,
         "dangling": lambda path: path.symlink_to("nowhere"),
         "closed": closed,
     }.items():
@@ -62,13 +81,14 @@ def test_a_failure_that_cannot_be_read_or_placed_stops_the_release(act, staged, 
     assert act("publish", *saved(gpu_run(digest=digest))).code == 0
 
 
-def test_a_failure_is_read_however_it_was_saved(act, staged, saved, registry, tmp_path, shown):
-    digest = staged()
+def test_a_failure_is_read_however_it_was_saved(act, candidate, saved, registry, tmp_path, shown):
+    digest = candidate()
     option, folder = saved(gpu_run(digest=digest, gpus=(A100,)))
     (tmp_path / "linked").mkdir()
     (folder / "link").symlink_to(tmp_path / "linked")
     (tmp_path / "linked/loop").symlink_to(folder)
     files = {"a.json": "utf-16", "b.json": "utf-8-sig", "link/c.json": "utf-8", "D.JSON.txt": "utf-8"}
+    files |= dict.fromkeys(["e.txt", "f", "test.log", "g.xml", ".hidden"], "utf-8")
     for number, (name, encoding) in enumerate(files.items()):
         text = evidence.encode(gpu_run(None, FAILED, digest=digest, driver=f"55{number}")).decode()
         (folder / name).write_text(text, encoding=encoding, newline="\r\n")
@@ -76,14 +96,44 @@ def test_a_failure_is_read_however_it_was_saved(act, staged, saved, registry, tm
     assert sum("Failed on" in reason for reason in shown(digest)["reasons"]) == len(files)
 
 
-def test_a_damaged_file_of_another_cell_stops_only_that(act, staged, saved, registry, cell):
-    digest = staged()
-    option, folder = saved(gpu_run(digest=digest))
-    (folder / "cut.json").write_bytes(evidence.encode(gpu_run(None, FAILED, says={"tag": PY310}))[:-40])
-    (folder / f"{PY310}-17.json").touch()
-    done = act("publish", option, folder)
-    assert (done.code, done.json[0]["ok"], done.err.count("Refused: ")) == (1, True, 2)
+def test_a_damaged_file_stops_every_image_whatever_it_seems_to_say(act, candidate, saved, registry):
+    option, folder = saved(gpu_run(digest=candidate()))
+    (folder / f"{PY310}.json").write_bytes(evidence.encode(gpu_run(None, FAILED, says={"tag": PY310}))[:-40])
+    assert (act("publish", option, folder).code, registry.released()) == (1, [])
+
+
+def test_an_unplaced_failure_of_another_cell_stops_only_that(act, candidate, saved, registry, cell):
+    digest = candidate()
+    done = act("publish", *saved(gpu_run(digest=digest), gpu_run(None, FAILED, says={"tag": PY310})))
+    assert (done.code, done.json[0]["ok"], done.err.count("Refused: ")) == (1, True, 1)
     assert registry.digest(cell.tag) == digest
+
+
+def test_what_is_ours_or_cannot_be_evidence_stops_nothing(act, client, local, cell, registry, elsewhere, monkeypatch):
+    """A folder as `test` leaves it. The first run's log and JUnit file quote a record that was cut short."""
+    image = local.build(cell, shell=True, passed=["preflight"])
+    folder = evidence.folder(image.identity)
+    for script in (fake_gpu.prints(fake_gpu.answer()[:-30]), None):
+        fake_gpu.install(monkeypatch, script)
+        run_checks(client, image, level="gpu", log=folder / "test.log")
+    assert (
+        sum('outcome"' in html.unescape(path.read_text()) for path in folder.iterdir() if path.suffix != ".json") == 2
+    )
+    elsewhere()
+    assert act("publish", *(word for path in folder.iterdir() for word in ("--evidence", path))).code == 0
+    (folder / "README").write_text("[2026] From the cluster.")
+    (folder / ".DS_Store").write_bytes(b"\0\0\0\1Bud1\0")
+    (folder / "left-by-a-killed-job").touch()
+    assert act("publish", "--evidence", folder).code == 0
+
+
+def test_a_withdrawal_in_a_copied_folder_counts(act, run, local, cell, registry, elsewhere):
+    image = local.build(cell, passed=["preflight", "gpu"])
+    run("withdraw", act("stage").json[0]["reference"], "--reason", "It leaks.")
+    folder = evidence.folder(image.identity)
+    elsewhere()
+    done = act("publish", "--evidence", folder, to=registry.repository("other"))
+    assert (done.code, "It leaks." in done.err, registry.tags("other")) == (1, True, [])
 
 
 def test_a_damaged_record_on_this_machine(act, run, local, cell, registry):
@@ -98,8 +148,8 @@ def test_a_damaged_record_on_this_machine(act, run, local, cell, registry):
     assert act("publish").code == 0
 
 
-def test_a_pass_from_a_fast_clock_cancels_nothing_even_when_its_time_has_come(act, staged, saved, proxy, elsewhere):
-    digest = staged()
+def test_a_pass_from_a_fast_clock_cancels_nothing_even_when_its_time_has_come(act, candidate, saved, proxy, elsewhere):
+    digest = candidate()
     early = gpu_run(digest=digest, started=from_now(hours=7))
     both = saved(early, gpu_run(None, FAILED, digest=digest, started=from_now()))
     done = act("publish", *both)
@@ -117,8 +167,8 @@ def test_a_pass_from_a_fast_clock_cancels_nothing_even_when_its_time_has_come(ac
     assert act("publish", *saved(gpu_run(digest=digest, started=from_now(hours=9))), to=proxy.repository()).code == 0
 
 
-def test_a_failure_dated_ahead_stands_until_a_pass_that_is_surely_later(act, staged, saved, elsewhere):
-    digest = staged()
+def test_a_failure_dated_ahead_stands_until_a_pass_that_is_surely_later(act, candidate, saved, elsewhere):
+    digest = candidate()
     failure = gpu_run(None, FAILED, digest=digest, started=from_now(days=400))
     both = saved(failure, gpu_run(digest=digest, started=from_now(minutes=2)))
     for _ in range(2):
@@ -134,14 +184,14 @@ def test_a_pass_from_before_the_clock_was_corrected(client, local, cell, monkeyp
     evidence.store(gpu_run(image.identity, gpus=host, started=from_now(hours=8)), image.identity)
     fake_gpu.install(monkeypatch, fake_gpu.prints(fake_gpu.answer(FAILED), 1))
     run_checks(client, image, level="gpu")
-    target, next_day = Target(identity=image.identity, labels=image.labels), datetime.now(timezone.utc) + timedelta(1)
+    target, next_day = Judged(identity=image.identity, labels=image.labels), datetime.now(timezone.utc) + timedelta(1)
     assert dossier.local(image.identity).judge(target, cell, next_day).state == "failed"
 
 
 @pytest.mark.parametrize("named_by", ["digest", "identity"])
-def test_a_late_failure_of_the_release_is_attached_to_it(act, release, staged, saved, shown, registry, named_by):
-    released = release()
-    staged()
+def test_a_late_failure_of_the_release_is_attached_to_it(act, promoted, candidate, saved, shown, registry, named_by):
+    released = promoted()
+    candidate()
     failure = gpu_run(outcomes=FAILED, **{named_by: shown(released)[named_by]})
     done = act("publish", *saved(failure))
     assert f"build-images withdraw {registry.repository()}@{released} --reason" in done.err
@@ -187,12 +237,12 @@ def test_a_trimmed_matrix_does_not_take_the_aliases(run, local, release, cell, r
     assert run(*trimmed, "--move-tags").json[0]["digest"] == registry.digest("latest")
 
 
-def test_an_alias_may_leave_a_failed_image_for_an_older_tensorflow(act, release, saved, matrix, registry):
-    act("publish", *saved(gpu_run(None, FAILED, digest=release())))
-    assert release(find_cell(matrix, "2.15.1-cuda12.2-cudnn8.9-py3.10")) == registry.digest("latest")
+def test_an_alias_may_leave_a_failed_image_for_an_older_tensorflow(act, promoted, saved, matrix, registry):
+    act("publish", *saved(gpu_run(None, FAILED, digest=promoted())))
+    assert promoted(find_cell(matrix, "2.15.1-cuda12.2-cudnn8.9-py3.10")) == registry.digest("latest")
 
 
-def test_a_wrong_number_beside_an_out_of_memory_line(act, client, local, staged, saved, cell, registry, monkeypatch):
+def test_a_wrong_number_beside_an_out_of_memory_line(act, client, local, candidate, saved, cell, registry, monkeypatch):
     wrong, busy = "Wrong result: the product differs.", "The GPU is busy."
     driver = record.Driver("/made-up/libcuda.so.1", 0, "535.0.0", "12.2", (record.Gpu("Made-up T4", "7.5"),))
     result = record.Result("xla", "failed", wrong, log="failed to allocate 4G: CUDA_ERROR_OUT_OF_MEMORY")
@@ -204,17 +254,17 @@ def test_a_wrong_number_beside_an_out_of_memory_line(act, client, local, staged,
     assert "Failed on Fake T4" in act("publish").err
 
     # The tf-gpu-check of a released image says "untestable" of every test.
-    digest = staged()
+    digest = candidate()
     excused = (evidence.Result(name="xla", outcome="untestable", message=wrong),)
     done = act("publish", *saved(gpu_run(digest=digest), gpu_run(digest=digest, results=excused, could_not_test=busy)))
     assert ("Failed on Made-up T4" in done.err, registry.released()) == (True, [])
 
 
-def test_a_renamed_extra_test(act, staged, saved, registry):
+def test_a_renamed_extra_test(act, candidate, saved, registry):
     def ran(name, outcome, **fields):
         return gpu_run(None, {f"extra:{name}": outcome}, digest=digest, extra_checks=(f"extra:{name}",), **fields)
 
-    digest = staged()
+    digest = candidate()
     assert act("publish", *saved(ran("old", "passed"), ran("new", "skipped"))).code == 1
     assert act("publish", *saved(ran("new", "passed"))).code == 0
     done = act("publish", *saved(ran("new", "failed"), ran("newest", "passed")))

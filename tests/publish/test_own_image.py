@@ -1,13 +1,17 @@
 """A user's image, built FROM one of ours."""
 
 import io
+import re
 
 import pytest
 from records import gpu_run, preflight
 
 from builder.checks import evidence
 from builder.containers import engine, labels, origin
+from builder.containers.registry import images
+from builder.containers.registry.client import Registry
 from builder.errors import BadInput
+from builder.gate import proof
 from builder.publish import own
 
 
@@ -46,13 +50,80 @@ def test_it_passes_the_same_gate_under_its_own_tag(built, act, run, saved, local
     elsewhere()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DOCKER_HOST", f"unix://{registry.folder}/absent.sock")
-        (done,) = command("publish", *saved(gpu_run(digest=staged["digest"], says={"tag": cell.tag}))).json
+        # What tf-gpu-check writes in any build of it, and in its parent, when it is told this digest.
+        told = saved(gpu_run(digest=staged["digest"], says={"tag": cell.tag}))
+        for _ in range(2):  # The second time, this machine knows whose digest that is.
+            done = command("publish", *told)
+            assert (done.code, "only told this image's digest" in done.err) == (1, True)
+        assert (command("publish").code, shown(staged["digest"])["state"]) == (1, "preflight only")
+        (done,) = command("publish", *saved(gpu_run(mine.identity))).json
     assert done["tags"] == [f"{tag}-sha-{staged['digest'][7:19]}", tag]
     assert [shown(tag)[key] for key in ("state", "tag", "built_from", "sbom")] == ["verified", None, cell.tag, None]
 
     assert run("withdraw", f"{registry.repository()}:{tag}", "--reason", "x", "--json").json["remaining"] == [tag]
     assert {name: registry.digest(name) for name in before} == before
     assert (shown("latest")["state"], shown("latest")["tag"]) == ("verified", cell.tag)
+
+
+def test_a_typed_digest_answers_no_failure_but_may_bring_one(run, candidate, saved, shown, registry):
+    def publish(*records):
+        return run("publish", "--image", "model:v1", "--to", registry.repository(), *saved(*records)).code
+
+    digest = candidate(own_tag="model-v1")
+    identity = shown(digest)["identity"]
+    assert publish(gpu_run(identity), gpu_run(None, {"xla": "failed"}, digest=digest), gpu_run(digest=digest)) == 1
+    client = Registry(registry.repository(), push=True)
+    proof.attach(client, images.find(client, digest), [gpu_run(digest=digest)])
+    assert shown(digest)["state"] == "failed"
+    assert publish(gpu_run(identity)) == 0
+
+
+def test_two_names_do_not_share_a_tag(run, client, local, cell, saved, registry, elsewhere):
+    def command(verb, name, *args):
+        return run(verb, "--image", name, "--to", registry.repository(), "--json", *args)
+
+    def build(team):
+        image = local.build(cell, passed=["preflight", "gpu"])
+        client.api.tag(image.id, f"{team}/my-{local.name}", "v1")
+        return f"{team}/my-{local.name}:v1", image
+
+    (vision, _), (speech, second), tag = build("vision"), build("speech"), f"my-{local.name}-v1"
+    for step in ("stage", "publish"):
+        digest = command(step, vision).json[0]["digest"]
+        for verb in ("stage", "publish"):
+            done = command(verb, speech)
+            assert (done.code, f"belongs to {vision}" in done.err) == (1, True)
+    assert command("publish", speech, *saved(gpu_run(second.identity))).code == 1
+    assert {registry.digest(each) for each in (tag, f"candidate-{tag}")} == {digest}
+
+    other = re.search(r"`docker tag \S+ (\S+)`", done.err)[1]
+    client.api.tag(second.id, *other.split(":"))
+    assert command("publish", other).json[0]["tags"][1] == f"speech-{tag}"
+    assert command("stage", speech, "--move-tags").code == 0
+    assert (command("publish", speech).code, registry.digest(tag)) == (1, digest)
+    assert command("publish", speech, "--move-tags").json[0]["digest"] == registry.digest(tag) != digest
+
+    # The next build of that name takes the tag, here from a machine that has no image.
+    build("speech")
+    staged = command("stage", speech).json[0]["digest"]
+    elsewhere()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DOCKER_HOST", f"unix://{registry.folder}/absent.sock")
+        assert f"belongs to {speech}" in command("publish", vision, "--move-tags").err
+        assert command("publish", f"{registry.repository()}:candidate-{tag}").json[0]["digest"] == staged
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("model", "docker.io/library/model:latest", True),
+        ("team/model:v1", "localhost/team/model:v1", True),
+        ("a-b:c", "a:b-c", False),
+        ("one.example.com/team/model:v1", "two.example.com/team/model:v1", False),
+    ],
+)
+def test_which_references_of_one_tag_are_one_name(one, other, same):
+    assert (own.tag_of(one), own.name_of(one) == own.name_of(other)) == (own.tag_of(other), same)
 
 
 def test_it_cannot_pose_as_the_cell(built, act, run, client, local, cell, registry):

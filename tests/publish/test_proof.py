@@ -18,8 +18,9 @@ from builder.containers.registry import images, referrers
 from builder.containers.registry.client import Registry
 from builder.containers.registry.oci import INDEX, Document, Manifest
 from builder.errors import BadInput, Failed, Unavailable
+from builder.gate import proof
 from builder.lock.model import File
-from builder.publish import proof, sbom, signing
+from builder.publish import history, sbom, signing
 
 BOTH = ["preflight", "gpu"]
 
@@ -28,8 +29,8 @@ def index(*entries):
     return Document(INDEX, msgspec.json.encode(Manifest(schema_version=2, media_type=INDEX, manifests=entries)))
 
 
-def test_attachments_made_at_once_are_all_listed(staged, registry):
-    digest = staged()
+def test_attachments_made_at_once_are_all_listed(candidate, registry):
+    digest = candidate()
 
     def attach(number):
         own = Registry(registry.repository(), push=True)
@@ -62,12 +63,12 @@ def test_a_registry_with_the_referrers_api(act, staged, saved, proxy, registry, 
     proxy.on("^PUT .*/manifests/", note)
     proxy.on("^GET .*/referrers/", page)
     assert act("publish", *saved(gpu_run(digest=staged(to=proxy.repository()))), to=proxy.repository()).code == 0
-    assert proof.read_release(proxy.repository(), cell).verdict.verified
+    assert history.read_release(proxy.repository(), cell).verdict.verified
     assert (len(listed), [tag for tag in registry.tags() if tag.startswith("sha256-")]) == (2, [])
 
 
-def test_an_attached_record_that_cannot_be_read_blocks(act, staged, saved, registry, cell):
-    digest = staged()
+def test_an_attached_record_that_cannot_be_read_blocks(act, candidate, saved, registry, cell):
+    digest = candidate()
     own = Registry(registry.repository(), push=True)
     referrers.attach(own, own.manifest(digest), [Document(proof.EVIDENCE, b'{"format": 99}')])
     done = act("publish", *saved(gpu_run(digest=digest)))
@@ -115,7 +116,7 @@ def test_the_bill_of_materials_is_valid_and_lists_every_locked_file(act, staged,
     plan = plan_cell(matrix, cell)
     digest = staged(more_labels={labels.RECIPE: plan.recipe, labels.BASE_NAME: cell.stack.base})
     assert act("publish", *saved(gpu_run(digest=digest))).json[0]["notes"] == []
-    blob = proof.read_release(registry.repository(), cell).sbom
+    blob = history.read_release(registry.repository(), cell).sbom
     text = requests.get(f"http://{registry.host}/v2/tf-gpu/blobs/{blob}", timeout=30).text
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
     base, *packages = json.loads(text)["components"]
@@ -136,7 +137,7 @@ def test_a_python_package_is_listed_as_one_wherever_it_came_from(cell, source):
 def test_no_bill_is_made_from_other_locks(act, local, cell, registry):
     local.build(cell, passed=BOTH, more_labels={labels.RECIPE: "other"})
     assert "not built from these locks" in act("publish").json[0]["notes"][0]
-    assert proof.read_release(registry.repository(), cell).sbom is None
+    assert history.read_release(registry.repository(), cell).sbom is None
 
 
 def test_cosign_verifies_what_was_signed(act, staged, saved, registry, cell, cosign, monkeypatch):
@@ -156,7 +157,7 @@ def test_cosign_verifies_what_was_signed(act, staged, saved, registry, cell, cos
     monkeypatch.delenv(signing.KEY_VARIABLE)
     assert act("publish", *saved(gpu_run(digest=digest, driver="550.0"))).code == 0
     assert cosign.verifies(reference)
-    found = proof.read_release(registry.repository(), cell)
+    found = history.read_release(registry.repository(), cell)
     assert (found.signed, len(found.verdict.passes)) == (True, 2)
 
 

@@ -14,7 +14,7 @@ from builder.containers import engine, labels
 from builder.containers.push import push_image
 from builder.containers.registry import images
 from builder.errors import BadInput, Failed
-from builder.publish import proof, tags
+from builder.publish import history, tags
 from builder.publish.release import publish_image
 
 BOTH = ["preflight", "gpu"]
@@ -89,8 +89,8 @@ def test_evidence_adds_up_over_runs_and_inspect_shows_it(act, staged, saved, reg
     text = run("inspect", f"{registry.repository()}:2.16").out
     assert all(word in text for word in ("verified", T4.name, "550.1"))
     assert "\x1b" not in text
-    assert len(proof.read_release(registry.repository(), cell).records) == 3
-    assert proof.read_release(registry.repository(), cell, standin=True) is None
+    assert len(history.read_release(registry.repository(), cell).records) == 3
+    assert history.read_release(registry.repository(), cell, standin=True) is None
 
 
 def test_a_failure_is_remembered_in_the_registry(act, staged, saved, registry, cell):
@@ -100,7 +100,7 @@ def test_a_failure_is_remembered_in_the_registry(act, staged, saved, registry, c
     again = act("publish", *passing)
     assert (again.code, registry.released()) == (1, [])
     assert "Failed on Made-up T4" in again.json[0]["error"]
-    assert proof.read_candidate(registry.repository(), cell).verdict.state == "failed"
+    assert history.read_candidate(registry.repository(), cell).verdict.state == "failed"
     assert act("publish", *saved(gpu_run(digest=digest))).code == 0
 
 
@@ -126,21 +126,21 @@ def test_a_failure_in_the_registry_blocks_the_machine_that_built_the_image(
         ({"outcomes": {"training": None}}, "no result for training"),
     ],
 )
-def test_evidence_from_elsewhere_is_refused_with_the_reason(act, staged, saved, registry, fields, reason):
-    done = act("publish", *saved(gpu_run(**{"digest": staged()} | fields)))
+def test_evidence_from_elsewhere_is_refused_with_the_reason(act, candidate, saved, registry, fields, reason):
+    done = act("publish", *saved(gpu_run(**{"digest": candidate()} | fields)))
     assert (done.code, registry.released()) == (1, [])
     assert reason in done.err
 
 
-def test_a_file_that_is_cut_short_empty_or_absent(act, staged, registry, tmp_path):
-    whole = evidence.encode(gpu_run(digest=staged()))
-    for content in (whole[:-20], b"", b"\xff\x00", b"[]"):
+def test_a_file_that_is_cut_short_empty_or_absent(act, candidate, registry, tmp_path):
+    whole = evidence.encode(gpu_run(digest=candidate()))
+    for content, said in {whole[:-20]: "cut short", b"": "cut short", b"[]": "cut short", b"\xff\0": "packed"}.items():
         (tmp_path / "job.json").write_bytes(content)
         done = act("publish", "--evidence", tmp_path / "job.json")
-        assert (done.code, "job.json is cut short" in done.err) == (1, True)
+        assert (done.code, f"job.json is {said}" in done.err) == (1, True)
     assert act("publish", "--evidence", tmp_path / "absent").code == 2
     (tmp_path / "empty").mkdir()
-    assert "holds no *.json" in act("publish", "--evidence", tmp_path / "empty").err
+    assert "holds no record" in act("publish", "--evidence", tmp_path / "empty").err
     assert registry.released() == []
 
 

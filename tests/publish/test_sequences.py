@@ -18,17 +18,24 @@ from builder.containers.registry.transport import Transport
 
 REPOSITORY = "registry.example.com/tf-gpu"
 SKEWS = [timedelta(0), timedelta(minutes=2), timedelta(hours=8), timedelta(hours=-8)]
-STEPS = {"ship": 5, "build": 2, "stage": 3, "test": 3, "job": 6, "publish": 8, "waive": 2, "withdraw": 2, "undo": 1}
+STEPS = {"ship": 5, "build": 2, "stage": 3, "test": 3, "job": 6, "publish": 8, "waive": 2, "withdraw": 4, "undo": 1}
+# Two of the team's own images, whose names come to one tag.
+OWN, OWN_TAG = ["vision/trainer:v1", "speech/trainer:v1"], "trainer-v1"
 LENGTH = 45  # of ten minutes each, so a date that is eight hours ahead stays in the future
 
 
 @dataclass(eq=False)
 class Build:
     cell: object
+    own: str | None  # its name, if it is a user's image
     stamp: str
     identity: str
     digest: str | None = None
     runs: list = field(default_factory=list)
+
+    @property
+    def tag(self):
+        return OWN_TAG if self.own else self.cell.tag
 
 
 @dataclass(eq=False)
@@ -40,10 +47,11 @@ class Fact:
     gpu: object = None
     date: datetime | None = None
     ahead: bool = False
+    told: bool = False  # Nothing but a typed digest says which build of a user's image it ran in.
     lifted: bool = False
 
     def passes(self):
-        return [run for run in self.build.runs if run.kind == "pass" and not run.ahead]
+        return [run for run in self.build.runs if run.kind == "pass" and not (run.ahead or run.told)]
 
     @property
     def stands(self):
@@ -68,6 +76,7 @@ class Team:
         skews = [self.random.choice(SKEWS[:2]), self.random.choice(SKEWS)]
         self.machines = [Machine(folder / f"home{n}", skew, self.registry) for n, skew in enumerate(skews)]
         self.builds, self.files, self.attached, self.released = [], {}, set(), set()
+        self.owner, self.moved = None, set()
         self.tagged, self.trace, self.counts = [], [], Counter()
         monkeypatch.setattr(Transport, "_send", lambda _, *args, **more: self.registry.send(*args, **more))
         for module in (options, waive, withdraw):
@@ -78,8 +87,11 @@ class Team:
         for step in ["build", *self.random.choices(list(STEPS), list(STEPS.values()), k=LENGTH)]:
             self.now += timedelta(minutes=10)
             self.at, self.cell = self.random.choice(self.machines), self.random.choices(self.cells, [1, 3])[0]
+            self.own = self.random.choices([None, *OWN], [5, 3, 1])[0]
+            self.name = self.own or self.cell.local_image
+            self.choice = ("--image", self.own) if self.own else ("--tag", self.cell.tag)
             self.monkeypatch.setenv("BUILD_IMAGES_HOME", str(self.at.home))
-            self.trace.append(f"{step} of {self.cell.release.tf} on {self.at.home.name}, skew {self.at.skew}")
+            self.trace.append(f"{step} of {self.name} on {self.at.home.name}, skew {self.at.skew}")
             getattr(self, step)()
 
     def require(self, holds, fault):
@@ -95,21 +107,27 @@ class Team:
             if tag.startswith("sha256-"):
                 continue
             config = json.loads(self.registry.contents[json.loads(self.registry.contents[digest])["config"]["digest"]])
-            build = next(each for each in self.builds if each.stamp == config["config"]["Labels"][labels.INPUTS])
+            build = next(each for each in self.builds if each.stamp == config["config"]["Labels"]["stamp"])
             build.digest = digest
+            if build.own:
+                self.owner = self.owner or build.own
+                self.require(build.own == self.owner, "An image took the tag of another name.")
+                self.require(args[0] == "withdraw" or build.own == self.own, "Another image than the named one went.")
+            self.moved = self.moved | {tag} if args[0] == "withdraw" else self.moved - {tag}
             if tag.startswith("candidate-"):
                 continue
             self.require(Fact("pass", build).passes(), "A release has no pass of its own with a true date.")
             for fact in known:
                 how = "a damaged file" if shown.get(fact) else "a whole record"
                 self.require(not (fact.build is build and fact.stands), f"A {fact.kind} in {how} was passed over.")
-            if args[0] == "publish" and tag == build.cell.tag and build in self.released:
+            if args[0] == "publish" and tag == build.tag and build in self.released:
                 left = (fact for each in self.builds if each.digest == before.get(tag) for fact in each.runs)
                 self.require(
                     tag not in before or any(fact.kind != "pass" for fact in left) or self.returns(build),
                     "A tag moved back to an earlier release.",
                 )
             self.counts[f"tags set by {args[0]}"] += 1
+            self.counts[f"own tags set by {args[0]}"] += bool(build.own)
         self.released |= {each for each in self.builds if each.digest and each.digest in self.release_tags().values()}
         self.counts[args[0], done] += 1
         return done
@@ -133,12 +151,14 @@ class Team:
         return self.random.choice(found[-2:] if self.random.random() < 0.7 else found) if found else None
 
     def build(self):
-        stamp, name = f"build-{len(self.builds)}", self.cell.local_image
-        said = {labels.TAG: self.cell.tag, labels.TF: self.cell.release.tf, labels.INPUTS: stamp}
-        self.at.engine.add(name, said, self.date())
-        identity = engine.find_image(self.at.engine, name).identity
-        self.at.images[self.cell.tag] = Build(self.cell, stamp, identity)
-        self.builds.append(self.at.images[self.cell.tag])
+        """A user's image has the labels of its parent, whichever build it is."""
+        stamp = f"build-{len(self.builds)}"
+        said = {labels.TAG: self.cell.tag, labels.TF: self.cell.release.tf, "stamp": stamp}
+        said[labels.INPUTS] = "its parent" if self.own else stamp
+        self.at.engine.add(self.name, said, self.date(), [f"LABEL {labels.TAG}=x", *["ENV A=1"] * bool(self.own)])
+        identity = engine.find_image(self.at.engine, self.name).identity
+        self.at.images[self.name] = Build(self.cell, self.own, stamp, identity)
+        self.builds.append(self.at.images[self.name])
         evidence.store(preflight(identity), identity)
 
     def ship(self):
@@ -146,8 +166,8 @@ class Team:
             step()
 
     def stage(self):
-        if self.command("stage", "--tag", self.cell.tag, "--to", REPOSITORY):
-            self.share(self.at.images[self.cell.tag])
+        if self.command("stage", *self.choice, "--to", REPOSITORY):
+            self.share(self.at.images[self.name])
 
     def run_on_gpu(self, build, **image):
         kind, gpu = self.random.choices(["pass", "failure"], [3, 1])[0], self.random.choices([T4, A100], [2, 1])[0]
@@ -160,7 +180,7 @@ class Team:
         return fact, gpu_run(outcomes=outcomes, gpus=(gpu,), started=self.date(), **image)
 
     def test(self):
-        if build := self.at.images.get(self.cell.tag):
+        if build := self.at.images.get(self.name):
             fact, record = self.run_on_gpu(build, identity=build.identity)
             evidence.store(record, build.identity)
             self.at.knows.add(fact)
@@ -171,7 +191,13 @@ class Team:
             told = self.pushed() if self.random.random() < 0.25 else build
             fact, record = self.run_on_gpu(build, digest=told.digest)
             content = json.loads(evidence.encode(record))
-            content["image"] |= {"tag": build.cell.tag, "build": build.stamp}
+            content["image"] |= {"tag": build.cell.tag, "build": "its parent" if build.own else build.stamp}
+            fact.told = bool(build.own)
+            if build.own and told.own and told.cell is build.cell and told is not build:
+                # No one can tell that it ran in another build, so a failure falls on the one that it names.
+                build.runs.remove(fact)
+                fact.build = build = told
+                build.runs.append(fact)
             text, cut = json.dumps(content), self.random.random() < 0.15
             file = self.folder / f"job{len(self.files)}.json"
             file.write_text(text[: self.random.randrange(len(text))] if cut else text)
@@ -181,7 +207,10 @@ class Team:
         files = [file for file in list(self.files)[-4:] if self.random.random() < 0.6]
         shown = dict(self.files[file] for file in files)
         given = [word for file in files for word in ("--evidence", file)]
-        self.command("publish", "--tag", self.cell.tag, "--to", REPOSITORY, *given, shown=shown)
+        # An own image that is nowhere is bad input, and the files are then not read.
+        if self.own and self.name not in self.at.images and f"candidate-{OWN_TAG}" not in self.registry.tags:
+            return
+        self.command("publish", *self.choice, "--to", REPOSITORY, *given, shown=shown)
         self.attached |= {fact for fact, damaged in shown.items() if not damaged}
 
     def waive(self):
@@ -195,12 +224,26 @@ class Team:
                     fact.lifted |= (fact.build, fact.gpu) == (chosen.build, chosen.gpu)
 
     def withdraw(self):
-        build = self.pushed()
-        if build and self.command("withdraw", f"{REPOSITORY}@{build.digest}", "--reason", "it is bad"):
-            build.runs.append(fact := Fact("withdrawal", build))
-            self.at.knows.add(fact)
-            self.share(build)
-            self.require(build.digest not in self.release_tags().values(), "A withdrawn image kept a tag.")
+        """By a digest or a tag, and often once more, with the same reason or a corrected one."""
+        if not (build := self.pushed()):
+            return
+        tag = self.random.choice([None, build.tag, "latest"])
+        for _ in range(self.random.choice([1, 2])):
+            before, moved = self.release_tags(), tag in self.moved
+            reference = f"{REPOSITORY}:{tag}" if tag else f"{REPOSITORY}@{build.digest}"
+            done = self.command("withdraw", reference, "--reason", self.random.choice(["it is bad", "it is slow"]))
+            if moved or (tag and tag not in before):
+                self.counts["withdrawals by a moved tag"] += moved
+                self.require(self.release_tags() == before, "A tag that a withdrawal had moved led to another.")
+            elif done:
+                meant = self.holder(before[tag]) if tag else build
+                meant.runs.append(fact := Fact("withdrawal", meant))
+                self.at.knows.add(fact)
+                self.share(meant)
+                self.require(meant.digest not in self.release_tags().values(), "A withdrawn image kept a tag.")
+
+    def holder(self, digest):
+        return next(each for each in self.builds if each.digest == digest)
 
     def undo(self):
         if withdrawn := [fact for each in self.builds for fact in each.runs if fact.kind == "withdrawal"]:
@@ -220,4 +263,5 @@ def test_no_sequence_releases_what_it_should_not(seeds, matrix, tmp_path, monkey
         counts += team.counts
     # Or a gate that refuses everything would pass.
     reached = ["tags set by publish", "tags set by withdraw", ("publish", False), ("waive", True), ("withdraw", True)]
+    reached += ["own tags set by publish", "own tags set by withdraw", "withdrawals by a moved tag"]
     assert all(counts[each] for each in reached), counts

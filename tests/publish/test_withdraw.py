@@ -11,6 +11,7 @@ from records import A100, gpu_run
 
 from builder.catalog import entries, page
 from builder.checks import evidence
+from builder.containers.registry.client import Registry
 from builder.lock.store import Locks
 from builder.publish.tags import find_cell
 from builder.recommend import availability
@@ -26,7 +27,7 @@ def withdraw(run, registry):
     def command(name, *args, repository=None):
         reference = f"{repository or registry.repository()}{'@' if ':' in name else ':'}{name}"
         done = run("withdraw", reference, *(args or ("--reason", WHY)), "--json")
-        assert done.code == 0, done.err
+        assert done.json and done.code == bool(done.json["remaining"]), done.err
         assert not surface.lost_keys("withdraw", done.json)
         return done.json
 
@@ -45,9 +46,9 @@ def offered(cell, registry, monkeypatch):
 
 
 def test_tags_go_back_to_the_newest_release_that_is_still_verified(
-    act, release, withdraw, saved, shown, listed, registry, elsewhere
+    act, promoted, release, withdraw, saved, shown, listed, registry, elsewhere
 ):
-    _, good, failed, bad = (release() for _ in range(4))
+    _, good, failed, bad = promoted(), promoted(), promoted(), release()
     act("publish", *saved(gpu_run(None, FAILED, digest=failed)))
     builder = elsewhere()
     for _ in range(2):  # `latest` names another image the second time.
@@ -70,11 +71,11 @@ def test_tags_go_back_to_the_newest_release_that_is_still_verified(
 
 
 def test_latest_goes_to_the_default_of_an_older_tensorflow_and_the_rest_remain(
-    release, withdraw, matrix, listed, offered, registry, elsewhere
+    promoted, release, withdraw, matrix, listed, offered, registry, elsewhere
 ):
-    older = release(find_cell(matrix, "2.15.1-cuda12.2-cudnn8.9-py3.10"))
-    release(find_cell(matrix, "2.15.1-cuda12.2-cudnn8.9-py3.11"))
-    release(find_cell(matrix, "2.16.1-cuda12.3-cudnn8.9-py3.12"))
+    older = promoted(find_cell(matrix, "2.15.1-cuda12.2-cudnn8.9-py3.10"))
+    promoted(find_cell(matrix, "2.15.1-cuda12.2-cudnn8.9-py3.11"))
+    promoted(find_cell(matrix, "2.16.1-cuda12.3-cudnn8.9-py3.12"))
     bad = release()
     assert not offered().withdrawn
     builder = elsewhere()
@@ -86,7 +87,7 @@ def test_latest_goes_to_the_default_of_an_older_tensorflow_and_the_rest_remain(
     assert (offered().withdrawn, offered().verified, "docker pull" in offered().get) == (True, False, False)
 
 
-def test_a_tag_is_deleted_where_the_registry_allows(release, withdraw, offered, proxy, registry, elsewhere):
+def test_a_tag_is_deleted_where_the_registry_allows(run, release, withdraw, offered, proxy, registry, elsewhere):
     """The real registry deletes only by digest, so the proxy removes the tag from its storage."""
 
     def delete(request):
@@ -100,6 +101,48 @@ def test_a_tag_is_deleted_where_the_registry_allows(release, withdraw, offered, 
     assert sorted(withdraw(TAG, repository=proxy.repository())["deleted"]) == sorted(MOVABLE)
     assert (withdraw(TAG)["digest"], registry.released()) == (bad, [f"{TAG}-sha-{bad[7:19]}"])
     assert offered().withdrawn
+    done = run("withdraw", f"{registry.repository()}:latest", "--reason", "Another.")
+    assert (done.code, "has deleted latest" in done.err, bad in done.err) == (2, True, True)
+
+
+@pytest.mark.parametrize("first", ["latest", "its digest"])
+def test_a_tag_that_a_withdrawal_moved_needs_a_digest(run, promoted, withdraw, shown, registry, elsewhere, first):
+    good, bad = promoted(), promoted()
+    withdraw(bad if first == "its digest" else first)
+    elsewhere()
+    for tag in ("latest", TAG):
+        done = run("withdraw", f"{registry.repository()}:{tag}", "--reason", "A better reason.")
+        assert (done.code, f"{bad}, which had" in done.err, f"{good}, which has" in done.err) == (2, True, True)
+    assert (shown(good)["state"], registry.digest("latest")) == ("verified", good)
+    newer = promoted()
+    assert withdraw("latest", "--reason", "A better reason.")["digest"] == newer
+
+
+def test_so_does_one_that_moved_to_a_later_release(run, promoted, withdraw, registry):
+    first, second = promoted(), promoted()
+    withdraw(second)
+    withdraw(second, "--undo")
+    assert run("withdraw", f"{registry.repository()}:latest", "--reason", WHY).code == 2
+    withdraw(first)
+    done = run("withdraw", f"{registry.repository()}:latest", "--reason", WHY)
+    assert (done.code, f"{first}, which had" in done.err, registry.digest("latest")) == (2, True, second)
+
+
+def test_a_withdrawal_that_moved_other_tags_is_not_in_the_way(promoted, withdraw, matrix):
+    default = find_cell(matrix, "2.15.1-cuda12.2-cudnn8.9-py3.10")
+    old, new = promoted(default), promoted(default)
+    withdraw(old)
+    withdraw(promoted(find_cell(matrix, "2.16.1-cuda12.3-cudnn8.9-py3.12")))
+    assert withdraw("latest")["digest"] == new
+
+
+def test_a_tag_of_the_teams_own_that_stays_is_an_error(run, promoted, registry):
+    good, bad = promoted(), promoted()
+    client = Registry(registry.repository(), push=True)
+    for tag, digest in (("production", bad), ("staging", good)):
+        client.tag(tag, client.manifest(digest))
+    done = run("withdraw", f"{registry.repository()}@{bad}", "--reason", WHY, "--json")
+    assert (done.code, done.json["remaining"], "withdrawn image: production." in done.err) == (1, ["production"], True)
 
 
 @pytest.mark.heavy
@@ -134,8 +177,8 @@ def test_killed_at_each_write_and_finished_by_a_second_run(
         if code == 0:
             break
         assert code == -9
-    # An upload's two, the attachment, its list, and the tags.
-    assert last == 4 + len(MOVABLE)
+    # For the withdrawal and for its note: an upload's two, the attachment and its list. Then the tags.
+    assert last == 2 * 4 + len(MOVABLE)
 
 
 @pytest.mark.parametrize(
@@ -155,12 +198,12 @@ def test_bad_input(run, args, said):
 
 
 def test_a_waiver_lists_the_host_as_known_bad_and_is_no_pass(
-    act, run, staged, saved, shown, listed, offered, registry, elsewhere
+    act, run, candidate, saved, shown, listed, offered, registry, elsewhere
 ):
     def waive(gpu, driver):
         return run("waive", f"{registry.repository()}@{digest}", "--gpu", gpu, "--driver", driver, "--reason", WHY)
 
-    digest = staged()
+    digest = candidate()
     assert "No failure on a GPU is known" in waive("T4", "535").err
     done = act("publish", *saved(gpu_run(digest=digest), gpu_run(None, FAILED, digest=digest)))
     assert f"waive {registry.repository()}@{digest} --gpu 'Made-up T4' --driver 535.0.0 --reason" in done.err

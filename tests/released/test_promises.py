@@ -13,9 +13,10 @@ import surface
 import tiny
 from loopback_registry import LoopbackRegistry
 
-from builder import api, cli
-from builder.checks import decisions, dossier, evidence, gate
+from builder import api, cli, gate
+from builder.checks import evidence
 from builder.checks.tf_gpu_check import blame, record
+from builder.gate import decisions, dossier
 from builder.lock import base_pins, model
 from builder.matrix.load import load
 from builder.pipeline import results

@@ -45,7 +45,7 @@ class _Body:
 
 
 class Registry:
-    """Make one for each thread."""
+    """Threads may share one, once it has made its first request."""
 
     def __init__(self, repository: Repository | str, *, push: bool = False) -> None:
         self.repository = parse_repository(repository) if isinstance(repository, str) else repository

@@ -1,6 +1,8 @@
 """Files attached to an image, through the referrers API or, where a registry lacks it, the fallback tag."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import msgspec
 
@@ -10,6 +12,10 @@ from builder.errors import Failed
 
 _NO_CONFIG = Document(EMPTY, b"{}")
 _TRIES = 3
+_AT_ONCE = 8
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 
 
 class Lost(Failed):
@@ -29,28 +35,36 @@ def attached(registry: Registry, digest: str) -> list[Descriptor]:
 def attach(registry: Registry, subject: Document, files: Sequence[Document]) -> None:
     """An artifact holds no time of attaching, so that attaching it again changes nothing."""
     present = {entry.digest for entry in attached(registry, subject.digest)}
+    if new := [file for file in files if _artifact(subject, file).digest not in present]:
+        side_by_side(registry.put_blob, [_NO_CONFIG, *new])
     unlisted = []
     for file in files:
         artifact = _artifact(subject, file)
         if artifact.digest in present:
             continue
         present.add(artifact.digest)
-        registry.put_blob(_NO_CONFIG)
-        registry.put_blob(file)
         if not registry.put_manifest(artifact.digest, artifact):
             unlisted.append(msgspec.structs.replace(artifact.descriptor, artifact_type=file.media_type))
     if unlisted:
         _list_under_fallback(registry, subject.digest, unlisted)
 
 
-def open_artifact(registry: Registry, entry: Descriptor) -> Manifest:
+def open_artifact(registry: Registry, entry: Descriptor) -> Document:
     found = registry.manifest(entry.digest)
     if found is None:
         raise Lost(
             f"{registry.repository} lists the attachment {entry.digest} but has lost it. Keep the registry's clean-up "
             "from deleting untagged manifests; then delete the image's sha256-... tag, and stage and publish it again."
         )
-    return found.parse(Manifest)
+    return found
+
+
+def side_by_side(request: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
+    """A few go in turn: callers that ask about many images have threads of their own."""
+    if len(items) <= _AT_ONCE:
+        return list(map(request, items))
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(request, items))
 
 
 def _artifact(subject: Document, file: Document) -> Document:

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from builder.checks import gate, simulator
+from builder import gate
+from builder.checks import simulator
 from builder.checks.preflight import OWN_IMAGE_CHECKS, PREFLIGHT_CHECKS, SIMULATED_CHECKS
 from builder.containers import labels
 from builder.matrix.load import load

@@ -3,11 +3,12 @@
 import hashlib
 from pathlib import Path
 
-from builder.checks import dossier, evidence, tf_gpu_check
+from builder.checks import evidence, tf_gpu_check
 from builder.containers import engine, gpu_access
 from builder.containers.image import Image
 from builder.containers.sandbox import FOLDER
 from builder.errors import BadInput, Failed, Unavailable
+from builder.gate import dossier
 from builder.matrix.hardware import smi
 from builder.system import console, paths
 from builder.system.files import write_atomic

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any, Literal
 
-from builder.checks import faults, placing, runs
-from builder.checks.decisions import Decision, overruled
-from builder.checks.evidence import CHECKS_VERSION, Evidence, Gpu, Result, encode
-from builder.checks.faults import Fault
-from builder.checks.placing import Target
-from builder.checks.runs import Rules, time_of
+from builder.checks.evidence import CHECKS_VERSION, Evidence, Gpu, encode
 from builder.containers.labels import CHECKS, TAG
+from builder.gate import failures, placing
+from builder.gate.decisions import Decision, overruled
+from builder.gate.failures import HostFailure
+from builder.gate.placing import Judged
+from builder.gate.rules import UNDATED, Rules, time_of
 from builder.matrix.model import Cell
 
 State = Literal["verified", "preflight only", "failed", "untested", "withdrawn"]
@@ -57,7 +57,7 @@ class Verdict:
     # The records that can bear on this or a later verdict, oldest first. These travel with the image.
     records: tuple[Evidence, ...]
     # The hosts of the failures, with those that are known bad.
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[HostFailure, ...] = ()
     known_bad: tuple[KnownBad, ...] = ()
     # Those that are not undone, oldest first.
     withdrawals: tuple[Decision, ...] = ()
@@ -87,14 +87,9 @@ def state_of(*, failed: bool, preflight: bool, gpu: bool) -> State:
     return "untested" if not preflight else "verified" if gpu else "preflight only"
 
 
-def gaps(record: Evidence) -> list[Result]:
-    """The checks that the host could not run."""
-    return [result for result in record.results if result.outcome == "untestable"]
-
-
 def is_about(record: Evidence, identity: str, digest: str | None = None) -> bool:
     """Whether it names the image. `judge` also asks whether the rest that it says agrees."""
-    return Target(identity=identity, digest=digest, labels={}).is_named_by(record.image)
+    return Judged(identity=identity, digest=digest, labels={}).is_named_by(record.image)
 
 
 def judge(
@@ -107,30 +102,32 @@ def judge(
     decisions: Iterable[Decision] = (),
     doubts: Iterable[str] = (),
     now: datetime | None = None,
+    own: bool = False,
 ) -> Verdict:
     """Records of other images may be among `records`. With no `cell`, every GPU counts as claimed.
 
     `labels` are the image's. `doubts` name what could not be read or placed, and may concern it.
+    `own` is for a user's image that was built FROM one of ours.
     """
     known = labels if labels is not None else {TAG: cell.tag} if cell else {}
-    image = Target(identity=identity, digest=digest, labels=known, whole=labels is not None)
+    image = Judged(identity=identity, digest=digest, labels=known, whole=labels is not None, own=own)
     decided = sorted({each for each in decisions if each.identity == identity}, key=lambda each: (each.date, each.key))
     rules = Rules(cell, _oldest_checks(known), now or datetime.now(timezone.utc), overruled(decided, "misdated"))
-    own, strangers = _sort_out(records, image)
+    ours, strangers = _sort_out(records, image)
     unplaced = [each for each in strangers if rules.is_failure(each) and _is_unplaced(each, image)]
     doubted = (*doubts, *(describe_unplaced(each, image.disagreement(each.image)) for each in unplaced))
 
-    required = _extra_checks_due(own, rules)
-    clean = [record for record in own if not rules.why_no_pass(record)]
-    failed = [record for record in own if rules.is_failure(record)]
-    found = list(faults.unanswered(failed, clean, decided, rules))
+    required = _extra_checks_due(ours, rules)
+    clean = [record for record in ours if not rules.why_no_pass(record)]
+    failed = [record for record in ours if rules.is_failure(record)]
+    found = list(failures.unanswered(failed, clean, decided, rules))
     whole_runs = (
         each for each in clean if each.level == "gpu" and not (required and rules.why_no_pass(each, required))
     )
     passes = _by_gpu(whole_runs, found, rules)
     on_claimed = any(rules.support(gpu) != "unconfirmed" for gpu, _ in passes)
 
-    def set_aside(fault: Fault) -> bool:
+    def set_aside(fault: HostFailure) -> bool:
         return bool(fault.waiver or (on_claimed and fault.gpu and rules.support(fault.gpu) == "unconfirmed"))
 
     standing = [fault for fault in found if not set_aside(fault)]
@@ -140,23 +137,23 @@ def judge(
     preflight_passed = bool(preflights) and not any(fault.record.level == "preflight" for fault in standing)
 
     reasons = [f"Withdrawn on {each.date:%Y-%m-%d}: {each.reason}" for each in withdrawals]
-    reasons += [*doubted, *(faults.describe(fault, rules) for fault in standing)]
+    reasons += [*doubted, *(failures.describe(fault, rules) for fault in standing)]
     explained = {id(fault.record) for fault in standing}
     for level, name, passed in (("preflight", "preflight", preflights), ("gpu", "GPU", passes)):
-        if not (ran := [record for record in own if record.level == level]):
+        if not (ran := [record for record in ours if record.level == level]):
             reasons.append(_NO_EVIDENCE.format(name))
         elif not passed:
             whys = (rules.why_no_pass(record, required) for record in ran if id(record) not in explained)
             reasons += [f"A {name} run is not a pass: {why or 'the image failed on that host since'}." for why in whys]
-    ahead = [record for record in own if rules.is_ahead(record)]
+    ahead = [record for record in ours if rules.is_ahead(record)]
     if standing:
-        misdated = (why for record in own if not record.failures and (why := rules.why_misdated(record)))
+        misdated = (why for record in ours if not record.failures and (why := rules.why_misdated(record)))
         reasons += [f"A run answers no failure: {why}." for why in misdated]
     if reasons:
         reasons += [_describe_stranger(record, image) for record in strangers[-5:]]
 
     # Where the simulated GPU could not run, only a real one makes up for it.
-    complete = any(not gaps(record) for record in preflights) or bool(passes)
+    complete = any(not record.gaps for record in preflights) or bool(passes)
     state = state_of(failed=bool(standing), preflight=preflight_passed and complete, gpu=bool(passes) and not doubted)
     kept = set(map(id, [*clean, *failed]))
     return Verdict(
@@ -165,7 +162,7 @@ def judge(
         reasons=tuple(dict.fromkeys(reasons)),
         passes=tuple(passes.values()),
         failures=tuple({id(fault.record): fault.record for fault in standing}.values()),
-        records=tuple(record for record in own if id(record) in kept or record.extra_checks),
+        records=tuple(record for record in ours if id(record) in kept or record.extra_checks),
         faults=tuple(found),
         known_bad=tuple({fault.host: _known_bad(fault) for fault in found if set_aside(fault)}.values()),
         withdrawals=tuple(withdrawals),
@@ -184,8 +181,9 @@ def but_for_gpu(verdict: Verdict) -> list[str]:
 
 
 def describe_unplaced(record: Evidence, why: str | None, source: str | None = None) -> str:
+    source = source or f"A run of {record.started}"
     return (
-        f"{source or f'A run of {record.started}'} is a failure of {faults.what_failed(record)} that cannot be placed: "
+        f"{source} is a failure of {failures.what_failed(record)} that cannot be placed: "
         f"{why or 'it names neither an identity nor a digest'}. Correct its `image`, or take it away and test again."
     )
 
@@ -196,38 +194,41 @@ def _oldest_checks(labels: Mapping[str, str]) -> int:
     return max(1, int(stated)) if re.fullmatch(r"\d{1,9}", stated, re.ASCII) else CHECKS_VERSION
 
 
-def _sort_out(records: Iterable[Evidence], image: Target) -> tuple[list[Evidence], list[Evidence]]:
+def _sort_out(records: Iterable[Evidence], image: Judged) -> tuple[list[Evidence], list[Evidence]]:
     """The image's own records, each run once, and the others. Both oldest first."""
-    own, strangers = {}, []
+    ours, strangers = {}, []
     for record in sorted(records, key=lambda record: (time_of(record), encode(record))):
         # The identity comes from the engine, and nothing else in a failure can outweigh it.
         certain = record.image.identity and record.failures
-        if image.is_named_by(record.image) and (certain or not image.disagreement(record.image)):
-            own[record.key] = placing.bound(record, image.identity)
+        named = image.is_named_by(record.image) and not image.needs_identity(record)
+        if named and (certain or not image.disagreement(record.image)):
+            ours[record.key] = placing.bound(record, image.identity)
         else:
             strangers.append(record)
-    return list(own.values()), list({encode(record): record for record in strangers}.values())
+    return list(ours.values()), list({encode(record): record for record in strangers}.values())
 
 
-def _is_unplaced(record: Evidence, image: Target) -> bool:
+def _is_unplaced(record: Evidence, image: Judged) -> bool:
     subject = record.image
     return not subject.identity and subject.digest in (None, image.digest) and image.may_be(subject)
 
 
-def _extra_checks_due(own: Sequence[Evidence], rules: Rules) -> list[str]:
+def _extra_checks_due(ours: Sequence[Evidence], rules: Rules) -> list[str]:
     """The newest set that was declared. A date that cannot be believed may add to that, and replaces nothing."""
-    declaring = [record for record in own if record.extra_checks]
-    newest = max((time_of(each) for each in declaring if not rules.why_misdated(each)), default=runs.UNDATED)
+    declaring = [record for record in ours if record.extra_checks]
+    newest = max((time_of(each) for each in declaring if not rules.why_misdated(each)), default=UNDATED)
     due = (each for each in declaring if time_of(each) >= newest)
     return sorted({name for record in due for name in record.extra_checks})
 
 
-def _by_gpu(passes: Iterable[Evidence], found: Sequence[Fault], rules: Rules) -> dict[tuple[Gpu, str | None], GpuPass]:
+def _by_gpu(
+    passes: Iterable[Evidence], found: Sequence[HostFailure], rules: Rules
+) -> dict[tuple[Gpu, str | None], GpuPass]:
     """A host's passes from before its failure are left out, so that a waiver brings none back."""
     failed: dict[tuple[Gpu | None, str | None], datetime] = {}
     for fault in found:
         host = fault.gpu, fault.record.driver
-        failed[host] = max(fault.since, failed.get(host, runs.UNDATED))
+        failed[host] = max(fault.since, failed.get(host, UNDATED))
     return {
         (gpu, record.driver): GpuPass(
             gpu=gpu.name,
@@ -238,19 +239,24 @@ def _by_gpu(passes: Iterable[Evidence], found: Sequence[Fault], rules: Rules) ->
         )
         for record in passes
         for gpu in rules.usable(record)
-        if all(time_of(record) > failed.get((gpu, driver), runs.UNDATED) for driver in (None, record.driver))
+        if all(time_of(record) > failed.get((gpu, driver), UNDATED) for driver in (None, record.driver))
     }
 
 
-def _known_bad(fault: Fault) -> KnownBad:
+def _known_bad(fault: HostFailure) -> KnownBad:
     reason = f"Waived: {fault.waiver.reason}" if fault.waiver else "The cell does not claim this GPU."
-    return KnownBad(gpu=fault.host[0], driver=fault.host[1], failed=faults.what_failed(fault.record), reason=reason)
+    return KnownBad(gpu=fault.host[0], driver=fault.host[1], failed=failures.what_failed(fault.record), reason=reason)
 
 
-def _describe_stranger(record: Evidence, image: Target) -> str:
+def _describe_stranger(record: Evidence, image: Judged) -> str:
     subject = record.image
     if image.is_named_by(subject):
-        return f"Evidence that names this image but ran in another does not count: {image.disagreement(subject)}."
+        if why := image.disagreement(subject):
+            return f"Evidence that names this image but ran in another does not count: {why}."
+        return (
+            "A run that was only told this image's digest does not count, as tf-gpu-check cannot tell one build of "
+            "your own image from another. `build-images test` can."
+        )
     if subject.identity:
         return f"Evidence of another image does not count: its identity is {subject.identity}, not {image.identity}."
     if subject.digest:

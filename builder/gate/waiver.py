@@ -4,10 +4,9 @@ import re
 from collections.abc import Callable
 from datetime import datetime
 
-from builder.checks import decisions
-from builder.checks.decisions import Decision
-from builder.checks.gate import Verdict
 from builder.errors import BadInput
+from builder.gate import Verdict, decisions
+from builder.gate.decisions import Decision
 
 
 def for_host(verdict: Verdict, identity: str, gpu: str, driver: str, reason: str, now: datetime) -> list[Decision]:

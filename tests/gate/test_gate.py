@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from records import A100, K80, RTX_5090, T4, from_now, gpu_run, preflight
 
-from builder.checks import decisions, evidence, gate
+from builder import gate
+from builder.checks import evidence
 from builder.checks.evidence import CHECKS_VERSION, GPU_CHECKS, Gpu, Result
 from builder.checks.preflight import PREFLIGHT_CHECKS, SIMULATED_CHECKS
+from builder.gate import decisions
 from builder.matrix.load import load
 from builder.publish.tags import find_cell
 

@@ -12,7 +12,7 @@ _LABELS = {"tag": labels.TAG, "build": labels.INPUTS, "base": labels.BASE_NAME, 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class Judged:
     """The image that is judged."""
 
     identity: str
@@ -20,12 +20,18 @@ class Target:
     labels: Mapping[str, str]
     # False where `labels` holds only what the caller knows of them.
     whole: bool = True
+    # A user's own image. From inside, each of its builds looks like the image that it was built FROM.
+    own: bool = False
 
     def is_named_by(self, subject: Subject) -> bool:
         """A job elsewhere knows only the digest."""
         if subject.identity:
             return subject.identity == self.identity
         return self.digest is not None and subject.digest == self.digest
+
+    def needs_identity(self, record: Evidence) -> bool:
+        """Whether only a digest that someone typed says that it ran in this image. A failure counts even so."""
+        return self.own and not (record.image.identity or record.failures)
 
     def disagreement(self, subject: Subject) -> str | None:
         """The first thing that the subject says and that is not true of this image."""

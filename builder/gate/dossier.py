@@ -1,29 +1,38 @@
-"""All that is known of one image, and this machine's share of it."""
+"""A dossier is any collection of evidence. This machine keeps one for each image."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from builder.checks import decisions, evidence, gate, placing, runs
-from builder.checks.decisions import Decision
-from builder.checks.evidence import Evidence
-from builder.checks.placing import Target
+from builder import gate
+from builder.checks import evidence
+from builder.checks.evidence import Evidence, Subject
 from builder.containers.image import Image
+from builder.gate import decisions, placing
+from builder.gate.decisions import Decision
+from builder.gate.placing import Judged
 from builder.matrix.model import Cell
 from builder.system import paths
 from builder.system.files import read_limited, write_atomic
 
-# Not .json, so that a copy of an image's folder can be given to --evidence.
 _DECISION = ".decision"
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Something that could not be read or placed, and may be a failure."""
+
+    text: str
+    # What it says of its image. What says nothing may concern any.
+    about: Subject = field(default_factory=Subject)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dossier:
     records: tuple[Evidence, ...] = ()
     decisions: tuple[Decision, ...] = ()
-    # What could not be read or placed, a sentence each.
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
     def __add__(self, other: "Dossier") -> "Dossier":
         return Dossier(
@@ -32,7 +41,7 @@ class Dossier:
             doubts=self.doubts + other.doubts,
         )
 
-    def judge(self, image: Target, cell: Cell | None, now: datetime | None = None) -> gate.Verdict:
+    def judge(self, image: Judged, cell: Cell | None, now: datetime | None = None) -> gate.Verdict:
         return gate.judge(
             self.records,
             identity=image.identity,
@@ -40,8 +49,9 @@ class Dossier:
             digest=image.digest,
             labels=image.labels,
             decisions=self.decisions,
-            doubts=self.doubts,
+            doubts=(doubt.text for doubt in self.doubts if image.may_be(doubt.about)),
             now=now,
+            own=image.own,
         )
 
 
@@ -53,12 +63,12 @@ def local(identity: str) -> Dossier:
     return Dossier(
         records=tuple(placing.without_digest(each) if each.image.identity else each for each in placed),
         decisions=tuple(decided),
-        doubts=(*doubts, *more),
+        doubts=tuple(map(Doubt, [*doubts, *more])),
     )
 
 
 def verdict_here(image: Image, cell: Cell | None) -> gate.Verdict:
-    return local(image.identity).judge(Target(identity=image.identity, labels=image.labels), cell)
+    return local(image.identity).judge(Judged(identity=image.identity, labels=image.labels), cell)
 
 
 def keep(identity: str, records: Iterable[Evidence] = (), decided: Iterable[Decision] = ()) -> None:
@@ -72,18 +82,6 @@ def keep(identity: str, records: Iterable[Evidence] = (), decided: Iterable[Deci
     for record in evidence.limits_first(records):
         if record.key not in present:
             evidence.store(record, identity)
-
-
-def void_passes_ahead_of(failure: Evidence, identity: str, ended: datetime) -> None:
-    """A host's passes that are here when it fails came before that, whatever their dates."""
-    keys = [
-        record.key
-        for record in local(identity).records
-        if not record.failures and record.level == failure.level and runs.time_of(record) > ended
-        if not failure.gpus or (record.driver == failure.driver and set(record.gpus) & set(failure.gpus))
-    ]
-    if keys:
-        keep(identity, decided=[decisions.make("misdated", identity, ended, overrules=keys)])
 
 
 def note_digest(digest: str, identity: str) -> None:

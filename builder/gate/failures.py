@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from builder.checks.decisions import Decision
 from builder.checks.evidence import GPU_CHECKS, Evidence, Gpu
 from builder.checks.preflight import PREFLIGHT_CHECKS
-from builder.checks.runs import UNDATED, Rules, names, time_of
+from builder.gate.decisions import Decision
+from builder.gate.rules import UNDATED, Rules, names, time_of
 
 UNKNOWN = "unknown"
 # Stands for a check that every run has.
@@ -15,7 +15,7 @@ _THE_RUN = ""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fault:
+class HostFailure:
     """A failure on one GPU model and driver. Preflight, and a run that crashed early, name no GPU."""
 
     record: Evidence
@@ -32,7 +32,7 @@ class Fault:
 
 def unanswered(
     failures: Sequence[Evidence], clean: Iterable[Evidence], decisions: Sequence[Decision], rules: Rules
-) -> Iterator[Fault]:
+) -> Iterator[HostFailure]:
     if not failures:
         return
     last_passed: dict[tuple[str, Gpu | None, str | None, str], datetime] = {}
@@ -59,7 +59,7 @@ def unanswered(
                 record.driver if gpu else None,
             )
             if any(last_passed.get((record.level, gpu, driver, name), UNDATED) <= since for name in due):
-                yield Fault(record=record, gpu=gpu, waiver=waiver, since=since)
+                yield HostFailure(record=record, gpu=gpu, waiver=waiver, since=since)
 
 
 def what_failed(record: Evidence) -> str:
@@ -67,7 +67,7 @@ def what_failed(record: Evidence) -> str:
     return ", ".join(result.name for result in record.failures) + (f" ({said})" if said else "")
 
 
-def describe(fault: Fault, rules: Rules) -> str:
+def describe(fault: HostFailure, rules: Rules) -> str:
     record = fault.record
     if record.level == "preflight":
         where, remedy = "in preflight", "a later preflight that passes"
