@@ -1,5 +1,6 @@
 """A compact record of a run over the matrix: one line for each cell. It informs; only evidence opens the gate."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
@@ -40,7 +41,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
 class _File(msgspec.Struct):
     format: int
-    cells: list[Entry] = []
+    cells: list[Entry]
 
 
 def short(recipe: str) -> str:
@@ -64,7 +65,8 @@ def add(path: Path, entry: Entry) -> None:
     with exclusive("results"):
         entries = read(path) | {entry.tag: entry}
         lines = ",\n".join(f"    {msgspec.json.encode(entries[tag]).decode()}" for tag in sorted(entries))
-        write_atomic(path, f'{{\n  "format": {FORMAT},\n  "note": "{note(entries)}",\n  "cells": [\n{lines}\n  ]\n}}\n')
+        text = f'{{\n  "format": {FORMAT},\n  "note": "{note(entries)}",\n  "cells": [\n{lines}\n  ]\n}}\n'
+        write_atomic(Path(os.path.realpath(path)), text)  # A link stays a link.
 
 
 def note(entries: Mapping[str, Entry]) -> str:
