@@ -1,4 +1,4 @@
-"""How an image came by a tag. A registry keeps no history of its tags, so that is attached to the image."""
+"""How an image came by a tag, or lost it. A registry keeps no history of its tags, so that is attached to the image."""
 
 import msgspec
 
@@ -16,7 +16,7 @@ class Tagging(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     tags: tuple[str, ...]
     name: str | None = None  # of the user's own image, from which the tag was made
-    withdrawn: str | None = None  # the digest from which a withdrawal moved the tags
+    withdrawn: str | None = None  # the digest from which a withdrawal took the tags. Both images have such a note.
 
 
 def of(registry: Registry, image: RemoteImage) -> list[Tagging]:

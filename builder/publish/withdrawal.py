@@ -45,12 +45,14 @@ class Withdrawals:
         new = []
         if not any(each.reason == reason and tag in (None, each.tag) for each in found.verdict.withdrawals):
             new.append(decisions.make("withdrawal", image.identity, self._registry.now(), reason=reason, tag=tag))
-        digests = self._record(image, new)
+        forms = self._record(image, new)
 
         done = Withdrawal(reference=image.reference, digest=image.digest, withdrawn=True, notes=notes)
         movable = {each: name for name in names for each in (name, *tags.possible_aliases(name))}
         fallbacks = {each: self._fallback(each, name) for each, name in movable.items() if self._has(each, image)}
         # Noted before any tag moves, so that none can lead a later withdrawal to a sound image unawares.
+        for form in () if found.verdict.withdrawals else forms:
+            taggings.note(self._registry, form, *fallbacks, withdrawn=form.digest)
         for earlier in {each.digest: each for each in fallbacks.values() if each}.values():
             coming = (each for each, to in fallbacks.items() if to and to.digest == earlier.digest)
             taggings.note(self._registry, earlier, *coming, withdrawn=image.digest)
@@ -66,6 +68,7 @@ class Withdrawals:
                     (done.deleted if self._registry.delete_tag(each) else done.remaining).append(each)
         # Someone else set these, so they are not ours to move.
         others = dict.fromkeys([*self._history.foreign, *([tag] if tag and not tags.is_fixed(tag) else [])])
+        digests = {form.digest for form in forms}
         done.remaining.extend(it for it in others if it not in movable and self._registry.digest_of(it) in digests)
         return done
 
@@ -102,11 +105,10 @@ class Withdrawals:
 
     def _left(self, tag: str, current: Proof | None) -> Iterator[Proof]:
         """The images from which a withdrawal took the tag."""
-        for tagging in taggings.of(self._registry, current.image) if current else ():
-            gone = tagging.withdrawn
-            if gone and tag in tagging.tags and is_digest(gone) and (image := images.find(self._registry, gone)):
-                yield self._known(image)
-        # A deleted tag leaves no note, and withdrawals from before there were notes have none. The order tells.
+        if current:
+            noted = {each.withdrawn for each in taggings.of(self._registry, current.image) if tag in each.tags}
+            gone = sorted(digest for digest in noted - {current.image.digest} if digest and is_digest(digest))
+            yield from (self._known(image) for digest in gone if (image := images.find(self._registry, digest)))
         names = self._names(current.image) if current else []
         held = tags.parse(current.image.labels.get(labels.TAG, "")) if current else None
         for name in self._history.permanent:
@@ -114,26 +116,28 @@ class Withdrawals:
             newer = not current or (held and parsed and version(parsed.tf) > version(held.tf))
             if tag in (name, *tags.possible_aliases(name)) and (newer or name in names):
                 releases = map(self._known, self._history.of(name))
-                yield from (each for each in releases if self._gave_way(each, tag, current, same_cell=name in names))
+                yield from (each for each in releases if self._gave_way(each, current, same_cell=name in names))
 
-    def _gave_way(self, found: Proof, tag: str, current: Proof | None, *, same_cell: bool) -> bool:
-        """Whether it is withdrawn, and would otherwise have the tag in place of `current`."""
-        withdrawals = found.verdict.withdrawals
-        if not (withdrawals and current):
-            return bool(withdrawals)
+    def _gave_way(self, found: Proof, current: Proof | None, *, same_cell: bool) -> bool:
+        """Whether its withdrawal took the tag, where the tag's holder has no note of that."""
+        if not (withdrawals := found.verdict.withdrawals):
+            return False
+        if current is None:
+            return True
+        if any(each.withdrawn == found.image.digest for each in taggings.of(self._registry, found.image)):
+            return False
+        # It was withdrawn before there were notes, so the order of events must tell.
         if same_cell:
             return history.order(found) > history.order(current)
-        cell = tags.cell_of(self._matrix, found.image.labels)
-        since = (each for each in withdrawals if each.date >= history.released_at(current))
-        return any(each.tag == tag or not cell or cell.is_default for each in since)
+        return withdrawals[-1].date >= history.released_at(current)
 
-    def _record(self, image: RemoteImage, new: list[decisions.Decision]) -> set[str]:
-        """On each digest that the image has here. Returns them."""
+    def _record(self, image: RemoteImage, new: list[decisions.Decision]) -> list[RemoteImage]:
+        """On each digest that the image has here. Returns those forms of it."""
         released = (each for name in self._names(image) for each in self._history.of(name, but=image))
         same = [image, *(each for each in released if each.identity == image.identity)]
         for each in same:
             proof.update(self._registry, each, tags.cell_of(self._matrix, each.labels), Dossier(decisions=tuple(new)))
-        return {each.digest for each in same}
+        return same
 
     def _fallback(self, tag: str, name: str) -> RemoteImage | None:
         """The newest release that may have the tag and is still verified."""

@@ -18,7 +18,19 @@ from builder.containers.registry.transport import Transport
 
 REPOSITORY = "registry.example.com/tf-gpu"
 SKEWS = [timedelta(0), timedelta(minutes=2), timedelta(hours=8), timedelta(hours=-8)]
-STEPS = {"ship": 5, "build": 2, "stage": 3, "test": 3, "job": 6, "publish": 8, "waive": 2, "withdraw": 4, "undo": 1}
+STEPS = {
+    "ship": 5,
+    "build": 2,
+    "stage": 3,
+    "test": 3,
+    "job": 6,
+    "publish": 8,
+    "waive": 2,
+    "withdraw": 4,
+    "undo": 1,
+    "send": 4,
+    "regret": 3,
+}
 # Two of the team's own images, whose names come to one tag.
 OWN, OWN_TAG = ["vision/trainer:v1", "speech/trainer:v1"], "trainer-v1"
 LENGTH = 45  # of ten minutes each, so a date that is eight hours ahead stays in the future
@@ -165,6 +177,15 @@ class Team:
         for step in (self.build, self.test, self.publish):
             step()
 
+    def send(self):
+        """The way of a team whose GPU is elsewhere."""
+        for step in (self.build, self.stage, self.job, self.publish):
+            step()
+
+    def regret(self):
+        for step in (self.ship, self.ship, self.withdraw):
+            step()
+
     def stage(self):
         if self.command("stage", *self.choice, "--to", REPOSITORY):
             self.share(self.at.images[self.name])
@@ -227,7 +248,7 @@ class Team:
         """By a digest or a tag, and often once more, with the same reason or a corrected one."""
         if not (build := self.pushed()):
             return
-        tag = self.random.choice([None, build.tag, "latest"])
+        tag = self.random.choice([None, build.tag, build.tag if build.own else "latest"])
         for _ in range(self.random.choice([1, 2])):
             before, moved = self.release_tags(), tag in self.moved
             reference = f"{REPOSITORY}:{tag}" if tag else f"{REPOSITORY}@{build.digest}"
@@ -264,4 +285,4 @@ def test_no_sequence_releases_what_it_should_not(seeds, matrix, tmp_path, monkey
     # Or a gate that refuses everything would pass.
     reached = ["tags set by publish", "tags set by withdraw", ("publish", False), ("waive", True), ("withdraw", True)]
     reached += ["own tags set by publish", "own tags set by withdraw", "withdrawals by a moved tag"]
-    assert all(counts[each] for each in reached), counts
+    assert [each for each in reached if not counts[each]] == []

@@ -87,7 +87,9 @@ def test_latest_goes_to_the_default_of_an_older_tensorflow_and_the_rest_remain(
     assert (offered().withdrawn, offered().verified, "docker pull" in offered().get) == (True, False, False)
 
 
-def test_a_tag_is_deleted_where_the_registry_allows(run, release, withdraw, offered, proxy, registry, elsewhere):
+def test_a_tag_is_deleted_where_the_registry_allows(
+    run, release, promoted, matrix, withdraw, offered, proxy, registry, elsewhere
+):
     """The real registry deletes only by digest, so the proxy removes the tag from its storage."""
 
     def delete(request):
@@ -103,6 +105,8 @@ def test_a_tag_is_deleted_where_the_registry_allows(run, release, withdraw, offe
     assert offered().withdrawn
     done = run("withdraw", f"{registry.repository()}:latest", "--reason", "Another.")
     assert (done.code, "has deleted latest" in done.err, bad in done.err) == (2, True, True)
+    older = promoted(find_cell(matrix, "2.15.1-cuda12.2-cudnn8.9-py3.10"))
+    assert withdraw("latest")["digest"] == older, "`publish` set it since"
 
 
 @pytest.mark.parametrize("first", ["latest", "its digest"])
@@ -177,8 +181,8 @@ def test_killed_at_each_write_and_finished_by_a_second_run(
         if code == 0:
             break
         assert code == -9
-    # For the withdrawal and for its note: an upload's two, the attachment and its list. Then the tags.
-    assert last == 2 * 4 + len(MOVABLE)
+    # Two uploads of two requests, three attachments with their lists, and the tags.
+    assert last == 4 + 6 + len(MOVABLE)
 
 
 @pytest.mark.parametrize(
