@@ -15,6 +15,7 @@ LAYERS = [
     {"doctor", "platforms", "catalog", "recommend"},
     {"pipeline"},
     {"publish"},
+    {"gate"},
     {"build", "checks"},
     {"project"},
     {"lock"},

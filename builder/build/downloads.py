@@ -13,7 +13,7 @@ from builder.build.step import BuildStep
 from builder.containers import engine
 from builder.errors import Error
 from builder.lock.fetch import Fetcher
-from builder.lock.interpreters import micromamba_program as micromamba_program
+from builder.lock.interpreters import micromamba_program
 
 
 class Downloads:

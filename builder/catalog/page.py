@@ -46,7 +46,7 @@ def summary(listings: Sequence[Listing]) -> str:
     if standins := sum(listing.standin for listing in built):
         text += f" {'Every image' if standins == len(built) else f'{standins} of them'} had a stand-in base."
     if not counts["verified"]:
-        text += " None has passed on a real GPU."
+        text += " None has a recorded pass on a real GPU."
     if stale := sum(listing.stale for listing in listings):
         text += f" {stale} changed since their run."
     return text

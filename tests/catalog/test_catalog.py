@@ -62,7 +62,7 @@ def test_states_come_from_the_results_and_say_when_they_are_stale(tmp_path, caps
         *[("preflight only", False), ("failed", False), ("preflight only", True), ("not built", False)]
     ]
     assert cells["2.21.0-cuda12.5-cudnn9.3-py3.12"] == ("excluded", False)
-    assert "Every image had a stand-in base. None has passed on a real GPU. 1 changed" in content["summary"]
+    assert "Every image had a stand-in base. None has a recorded pass on a real GPU. 1 changed" in content["summary"]
 
 
 def test_the_manuals_table_and_summary_are_those_of_the_committed_results(capsys):

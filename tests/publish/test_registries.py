@@ -207,7 +207,9 @@ def put_subject(registry):
 def files_of(repository, subject):
     registry = Registry(repository)
     opened = (referrers.open_artifact(registry, entry) for entry in referrers.attached(registry, subject.digest))
-    return sorted((registry.blob(layer) for each in opened for layer in each.layers), key=lambda file: file.content)
+    return sorted(
+        (registry.blob(layer) for each in opened for layer in artifacts.files_of(each)), key=lambda file: file.content
+    )
 
 
 def test_lists_grow_past_a_registrys_limit(hosted, proxy, monkeypatch):

@@ -25,6 +25,8 @@ def run(registry: Registry, compression: Compression, *, attachments: bool) -> N
         other = " It may not know zstd: try --compression gzip." * (compression == "zstd")
         raise Failed(f"No layer was sent, since it refused a trial image. {error}{other}") from error
     try:
+        if attachments:
+            registry.put_blob(_NOTE)
         if attachments and (
             note := referrers.unlisted(registry, image.digest, [artifacts.put(registry, image, _NOTE)])
         ):

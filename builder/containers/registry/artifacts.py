@@ -29,8 +29,7 @@ def digests(subject: Document, file: Document) -> list[str]:
 
 
 def put(registry: Registry, subject: Document, file: Document) -> Descriptor:
-    """Returns its entry for a list."""
-    registry.put_blob(file)
+    """Returns its entry for a list. The file itself must be there already."""
     *preferred, last = _forms(subject, file)
     for form in preferred:
         with suppress(Refused):
@@ -38,18 +37,27 @@ def put(registry: Registry, subject: Document, file: Document) -> Descriptor:
     return _put(registry, last)
 
 
-def file_of(layer: Descriptor) -> Descriptor:
-    return replace(layer, media_type=(layer.annotations or {}).get(_TYPE, layer.media_type))
+def files_of(artifact: Document) -> list[Descriptor]:
+    """Each with its own type, in whichever form it was stored."""
+    layers = artifact.parse(Manifest).layers or ()
+    return [replace(each, media_type=(each.annotations or {}).get(_TYPE, each.media_type)) for each in layers]
+
+
+def typed(entry: Descriptor) -> Descriptor:
+    """A list's entry, under the type of its file."""
+    return replace(entry, artifact_type=(entry.annotations or {}).get(_TYPE, entry.artifact_type))
 
 
 def _put(registry: Registry, form: _Form) -> Descriptor:
     registry.put_blob(form.config)
     registry.put_manifest(form.document.digest, form.document)
-    return replace(form.document.descriptor, artifact_type=form.manifest.artifact_type)
+    return replace(
+        form.document.descriptor, artifact_type=form.manifest.artifact_type, annotations=form.manifest.annotations
+    )
 
 
 def _forms(subject: Document, file: Document) -> list[_Form]:
-    typed = Manifest(
+    usual = Manifest(
         schema_version=2,
         media_type=MANIFEST,
         artifact_type=file.media_type,
@@ -58,11 +66,17 @@ def _forms(subject: Document, file: Document) -> list[_Form]:
         subject=subject.descriptor,
     )
     config = Document(oci.OCI_CONFIG, oci.configuration(file.digest))
-    layer = replace(file.descriptor, media_type=_PLAIN_LAYER, annotations={_TYPE: file.media_type})
+    told = {_TYPE: file.media_type}
+    layer = replace(file.descriptor, media_type=_PLAIN_LAYER, annotations=told)
     return [
-        _Form(_NO_CONFIG, typed),
+        _Form(_NO_CONFIG, usual),
         # GitLab takes only the artifact types on its own list, but a layer of any type.
-        _Form(_NO_CONFIG, replace(typed, artifact_type=EMPTY)),
+        _Form(_NO_CONFIG, replace(usual, artifact_type=EMPTY, annotations=told)),
         # For a registry that takes no subject, or nothing but images.
-        _Form(config, Manifest(schema_version=2, media_type=MANIFEST, config=config.descriptor, layers=(layer,))),
+        _Form(
+            config,
+            Manifest(
+                schema_version=2, media_type=MANIFEST, config=config.descriptor, layers=(layer,), annotations=told
+            ),
+        ),
     ]
