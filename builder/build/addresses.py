@@ -8,11 +8,14 @@ from urllib.parse import quote, urlsplit, urlunsplit
 
 from builder.errors import Unavailable
 from builder.lock.fetch import Fetcher
-from builder.lock.model import File
+from builder.lock.model import File, Located
 from builder.lock.sources.links import is_remote
 from builder.lock.sources.settings import read_settings
 from builder.lock.sources.web import WebSession, host, netloc
 from builder.system.secrets import redact
+
+# A part of an index's path that reads like no word: long, and with both letters and digits, or with capitals inside.
+_TOKEN = re.compile(r"(?<=[^/]/)(?=[^/]*(?:[a-zA-Z]\d|[a-z][A-Z]))[\w=-]{16,}(?=/|$)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +40,21 @@ def find(fetcher: Fetcher, files: Iterable[File]) -> dict[File, Address]:
 
     sessions = {"pypi": stranger(settings.certificates), "conda": stranger(settings.conda_certificates)}
 
+    def tokens(file: File) -> list[str]:
+        named = [source.address for source in file.wishes.sources] if isinstance(file, Located) else []
+        return [token for home in (*settings.indexes, settings.channel, *named) for token in _TOKEN.findall(home)]
+
     def one(file: File) -> Address | None:
         session, given = fetcher.locate(file)
         if not is_remote(given):
             return None
         url = without_credentials(given)
         # Anyone can download from an address that holds a token, so that alone does not make it public.
-        if redact(url) == url and _is_public(sessions[file.source], url):
+        if (
+            redact(url) == url
+            and not any(token in url for token in tokens(file))
+            and _is_public(sessions[file.source], url)
+        ):
             return Address(url=url, public=True)
         # With the login, a file that is missing and a server that is down show as what they are.
         with session.get(given, headers={"Range": "bytes=0-0"}, stream=True) as response:

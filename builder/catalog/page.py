@@ -20,6 +20,7 @@ _MARKS = {"verified": "✔", "preflight only": "●", "failed": "✘", "withdraw
 
 class _Stored(msgspec.Struct, frozen=True):
     repository: str | None
+    summary: str
     cells: list[Listing]
 
 
@@ -28,9 +29,9 @@ def recognised(folder: Path) -> list[str]:
     data, page = (path.read_bytes() if path.is_file() else b"" for path in (folder / DATA, folder / PAGE))
     try:
         stored = msgspec.json.decode(data, type=_Stored)
-        if msgspec.json.encode(as_json(stored.cells, stored.repository)) != data:
+        if msgspec.json.encode(as_json(stored.cells, stored.repository) | {"summary": stored.summary}) != data:
             return []
-        return [DATA, PAGE] if as_html(stored.cells, stored.repository).encode() == page else [DATA]
+        return [DATA, PAGE] if as_html(stored.cells, stored.repository, stored.summary).encode() == page else [DATA]
     except (msgspec.DecodeError, ValueError, RecursionError):
         return []
 
@@ -67,7 +68,7 @@ def _grid(listings: Sequence[Listing]) -> tuple[list[str], dict[tuple[str, str],
     return sorted({listing.python for listing in listings}, key=version), rows
 
 
-def as_html(listings: Sequence[Listing], repository: str | None) -> str:
+def as_html(listings: Sequence[Listing], repository: str | None, summed_up: str = "") -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("builder.catalog", "."),
         autoescape=True,
@@ -84,7 +85,7 @@ def as_html(listings: Sequence[Listing], repository: str | None) -> str:
     timed = [(each, p) for each in listings for p in each.passes if p.with_xla_ms and p.without_xla_ms]
     return environment.get_template("page.html").render(
         listings=listings,
-        summary=summary(listings),
+        summary=summed_up or summary(listings),
         repository=repository,
         pythons=pythons,
         rows=rows,

@@ -190,6 +190,13 @@ def test_a_package_that_requires_another_by_address(lock, private):
     assert lock(requirements_txt=f"{text}./{OURS[0]}", files=[OURS]).hashes["shared"] == SHA
 
 
+@pytest.mark.parametrize(("path", "public"), [("/4fQ9xK2mP7rT1vZ8", False), ("/python-packages-of-the-team", True)])
+def test_a_token_that_is_written_out_is_kept_from_an_export_too(lock, private, project, path, public):
+    found = lock(requirements_txt=f"--extra-index-url {private(OURS, root=path).simple}\nshared")
+    (file,) = (model.located(each, read_project(project())) for each in found.lock.files if each.name == "shared")
+    assert addresses.find(Fetcher(Sources()), [file])[file].public == public
+
+
 @pytest.mark.parametrize("whole", [False, True])
 def test_a_variable_is_a_secret_wherever_it_stands(lock, private, project, monkeypatch, tmp_path, whole):
     own = private(OURS, root=f"/{TOKEN}")

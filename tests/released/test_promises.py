@@ -114,6 +114,14 @@ def test_a_stored_matrix_opens_with_its_locks(tmp_path):
     assert model.encode(model.read(tmp_path / "lock.json")) == (tmp_path / "lock.json").read_text()
 
 
+def test_a_stored_project_keeps_its_lock_and_its_tag(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", "http://127.0.0.1:1/simple")
+    path = shutil.copytree(STORED / "project", tmp_path / "project") / "tf-gpu.lock"
+    cell = api.open_project(load(), path.parent)
+    assert cell.tag == "2.16.1-cuda12.3-cudnn8.9-py3.11-p9a5a69c0" and cell.wishes.keras == 2
+    assert path.read_bytes() == cell.project.content == (STORED / "project/tf-gpu.lock").read_bytes()
+
+
 def test_stored_evidence_opens_whole_and_still_verifies():
     files = [STORED / "made-up-preflight.json", STORED / "made-up-gpu.json"]
     found = [evidence.read(file) for file in files]
