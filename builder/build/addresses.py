@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from urllib.parse import quote, urlsplit, urlunsplit
+from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from builder.errors import Unavailable
 from builder.lock.fetch import Fetcher
@@ -14,8 +14,9 @@ from builder.lock.sources.settings import read_settings
 from builder.lock.sources.web import WebSession, host, netloc
 from builder.system.secrets import redact
 
-# A part of an index's path that reads like no word: long, and with both letters and digits, or with capitals inside.
-_TOKEN = re.compile(r"(?<=[^/]/)(?=[^/]*(?:[a-zA-Z]\d|[a-z][A-Z]))[\w=-]{16,}(?=/|$)")
+# A part of an index's path reads like no word if it is long, and keeps changing between digits and the two cases.
+_LONG_PART = re.compile(r"(?<=[^/]/)[^/]{10,}")
+_CHANGE = re.compile(r"(?=[a-zA-Z]\d|\d[a-zA-Z]|[a-z][A-Z])")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +43,9 @@ def find(fetcher: Fetcher, files: Iterable[File]) -> dict[File, Address]:
 
     def tokens(file: File) -> list[str]:
         named = [source.address for source in file.wishes.sources] if isinstance(file, Located) else []
-        return [token for home in (*settings.indexes, settings.channel, *named) for token in _TOKEN.findall(home)]
+        homes = (*settings.indexes, *settings.links, settings.channel, *named)
+        parts = (part for home in homes for part in _LONG_PART.findall(unquote(home)))
+        return [part for part in parts if len(_CHANGE.findall(part)) > 1]
 
     def one(file: File) -> Address | None:
         session, given = fetcher.locate(file)
@@ -52,7 +55,7 @@ def find(fetcher: Fetcher, files: Iterable[File]) -> dict[File, Address]:
         # Anyone can download from an address that holds a token, so that alone does not make it public.
         if (
             redact(url) == url
-            and not any(token in url for token in tokens(file))
+            and not any(token in unquote(url) for token in tokens(file))
             and _is_public(sessions[file.source], url)
         ):
             return Address(url=url, public=True)

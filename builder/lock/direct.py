@@ -55,6 +55,10 @@ def fetch(index: Index, line: Line, scratch: Path, commit: str | None = None) ->
         return Fetched(filename=archive.name, sha256=sha256, commit=commit, clone=clone, subdirectory=subdirectory)
     if not links.is_remote(address):
         path = links.path_of(address, index.wishes.folder)
+        if not path.is_file():
+            raise BadInput(
+                f"{line} is needed, and its source is no file. If it is a folder, list it among your dependencies."
+            )
         return Fetched(filename=path.name, sha256=cache.keep(Path(shutil.copyfile(path, scratch / "copy"))))
     if subdirectory != ".":
         raise BadInput(f"{line.place}: a subdirectory of an archive cannot be built. Name its git repository instead.")

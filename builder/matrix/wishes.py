@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 SourceKind = Literal["main", "extra", "links"]  # the last is a folder or a page of files
+_CONTRARY = {"pre": "final", "final": "pre", "only-binary": "no-binary", "no-binary": "only-binary"}
 _LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 
 
@@ -28,7 +29,7 @@ class Source:
     files: tuple[tuple[str, str, str], ...] = field(default=(), repr=False)
 
     def __str__(self) -> str:
-        return f"the {'links' if self.kind == 'links' else 'index'} of {self.place}"
+        return f"the {'links' if self.kind == 'links' else 'index'} of {self.place}" if self.place else "the main index"
 
     @cached_property
     def key(self) -> str:
@@ -111,7 +112,9 @@ class Wishes:
     notes: list[str] = field(default_factory=list)
 
     def says(self, rule: str, name: str) -> bool:
-        return f"{rule} {name}" in self.rules or f"{rule} :all:" in self.rules
+        """What is said of the package outranks what is said of all."""
+        contrary = f"{_CONTRARY[rule]} {name}" in self.rules
+        return f"{rule} {name}" in self.rules or (f"{rule} :all:" in self.rules and not contrary)
 
     def values(self, rule: str) -> list[str]:
         return sorted(each.partition(" ")[2] for each in self.rules if each.startswith(f"{rule} "))

@@ -18,11 +18,14 @@ def added_to(locks: Locks, cell: Cell) -> Lock:
     if not cell.extra_requirements:
         return locks.variant(cell)
     wishes = cell.wishes or Wishes(packages=[Line(text=text) for text in cell.extra_requirements])
+
+    def holds(lock: Lock) -> bool:
+        for note in (note for note in lock.notes if ". --relax " in note and not wishes.looking):
+            console.say(note)  # Nothing of the user's own shows that this was accepted once.
+        return stored.keeps_the_pins(lock, wishes, cell.python)
+
     return locks.on_top(
-        cell,
-        cell.extra_requirements,
-        lambda request: _lock(locks, below(cell), wishes, request),
-        lambda lock: stored.keeps_the_pins(lock, wishes, cell.python),
+        cell, cell.extra_requirements, lambda request: _lock(locks, below(cell), wishes, request), holds
     )
 
 

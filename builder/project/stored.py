@@ -90,7 +90,8 @@ def _salvaged(text: str) -> Lock:
     for entry in re.findall(r'"--(?:conda|keras|relax) (?:[^"\\\n]|\\.)*"', text):
         with suppress(msgspec.DecodeError):
             options.append(msgspec.json.decode(entry, type=str))
-    cell = next(iter(re.findall(r'"cell": *"(\w[\w.-]*)"', text)), None)
+    cells = re.findall(r'"cell": *"(\w[\w.-]*?-py[\d.]+)(-\w+)?"', text)
+    cell = cells[0][0] + next((variant for _, variant in cells if variant), "") if cells else None
     # Which of its conda files belong together is not known, so those are solved again.
     packages = tuple(file for file in files.values() if file.source != "conda")
     return Lock(format=model.ADDITIONS_FORMAT, request=(), files=packages, cell=cell, options=tuple(options))

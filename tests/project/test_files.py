@@ -151,7 +151,7 @@ def test_the_more_specific_file_wins(project):
         *("conda libgl", "conda libglib", "conda libsndfile", "python ==3.8.*"),
         *("six==1.15.0", "tensorflow-gpu==2.4.1", "tqdm", "unmet xvfb"),
     )
-    assert "names no version of Python" in wishes.notes[0]
+    assert "and not six>=1.16" in wishes.notes[0] and "names no version of Python" in wishes.notes[1]
     assert str(wishes.unmet[0].line) == "xvfb (apt.txt, line 4)" and "--conda NAME" in wishes.unmet[0].why
 
 

@@ -106,6 +106,23 @@ def test_an_override_takes_the_place_of_what_a_package_needs(lock):
     assert found.versions["tool"] == "3.0" and found.lock.excused == ("tool",)
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements.txt": "tool>=1", "pyproject.toml": PROJECT + 'dependencies = ["tool<2"]'},
+        {"requirements.txt": "tool==3.0; os_name == 'nt'", "pyproject.toml": PROJECT + 'dependencies = ["tool==1.0"]'},
+        {"requirements.txt": "tool==1.0", "pyproject.toml": PROJECT + 'dependencies = ["tool==3.0"]'},
+        {"environment.yml": "dependencies: [tool=1.0, {pip: ['tool>=1']}]"},
+        {"requirements.txt": "-e ./a ; os_name == 'posix'", "a/setup.cfg": "[options]\ninstall_requires = tool<2"},
+        {"requirements.txt": "--no-binary :all:\n--only-binary tool\ntool==1.0"},
+        {"requirements.txt": "tool==1.0", "pyproject.toml": '[project]\nname = "tool"'},
+    ],
+    ids=range(7),
+)
+def test_the_lines_of_every_file_hold(lock, files):
+    assert lock(files=files).versions["tool"] == "1.0"
+
+
 DYNAMIC = PROJECT + 'dynamic = ["dependencies", "optional-dependencies"]\n'
 MEMBER = '[project]\nname = "member"\nversion = "1"\ndependencies = ["tool"]\n'
 WORKSPACE = '[tool.uv.workspace]\nmembers = ["parts/*"]\n'
@@ -146,6 +163,18 @@ READ = {
         "pyproject.toml": '[tool.poetry.dependencies]\nmember = {path = "a"}',
         "a/pyproject.toml": MEMBER,
     },
+    "flit": {"pyproject.toml": '[tool.flit.metadata]\nrequires = ["tool"]'},
+    "setup under another name": {"setup.py": "from setuptools import setup as s\ns(install_requires=['tool'])"},
+    "dynamic, with pip's options": {
+        "pyproject.toml": DYNAMIC + '[tool.setuptools.dynamic]\ndependencies = {file = "requirements.txt"}\n'
+        "[tool.poetry.group.dev.dependencies]",
+        "requirements.txt": "-r more.txt",
+        "more.txt": "tool",
+    },
+    "Hatch's root": {
+        "pyproject.toml": PROJECT + 'dependencies = ["member @ {root:uri}/a"]',
+        "a/pyproject.toml": MEMBER,
+    },
     "pylock's groups": {
         "pylock.toml": 'lock-version = "1.0"\ndefault-groups = ["main"]\n'
         "[[packages]]\nname = 'tool'\nmarker = '\"main\" in dependency_groups'\n"
@@ -172,6 +201,20 @@ REFUSED = {
     "that pyproject.toml computes": {"pyproject.toml": DYNAMIC + "[tool.hatch.metadata.hooks.custom]"},
     "that setup.py computes": {"setup.py": "A = ['tool']\nA.append('other')\nsetup(install_requires=A)"},
     "that a/setup.py computes": {"requirements.txt": "./a", "a/setup.py": "setup(**options)"},
+    "that lib/setup.py computes": {
+        "requirements.txt": "-e lib",
+        "lib/setup.py": "setup(install_requires=read('requirements.txt'))",
+    },
+    "dependencies that setup.py": {
+        "requirements.txt": "-e .",
+        "setup.py": "setup(install_requires=read('requirements.txt') + ['tool'])",
+    },
+    "the folder empty (requirements.txt, line 1): it has no pyproject": {
+        "requirements.txt": "-e ./empty",
+        "empty/.git": "",
+    },
+    "is called shared": {"requirements.txt": "tool @ ./shared-1.0-py3-none-any.whl", **dict([wheel("shared", "1.0")])},
+    "no file for Linux": {"requirements.txt": "-f .\ntool", **dict([wheel("tool", "1.0", tag="py3-none-win_amd64")])},
     "the folder gone": {"requirements.txt": "-e ../gone"},
     "the extra 'b'": {"requirements.txt": ".[b]", "pyproject.toml": PROJECT},
     "shared (requirements.txt, line 1): its file": {"requirements.txt": "shared @ file:///home/someone/shared"},

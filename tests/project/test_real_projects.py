@@ -100,3 +100,10 @@ def test_a_range_in_pyproject(execute):
 def test_two_workers_fit_with_keras_2(execute):
     script = "python worker.py 1 & python worker.py 0; wait $!"
     execute(script, "--keras", "2", requirements_txt="tensorflow==2.16.1", worker_py=WORKER)
+
+
+@pytest.mark.heavy
+def test_set_up_code_runs_in_the_sandbox_on_the_oldest_python(system_packages, project):
+    folder = project(requirements_txt="tensorflow==1.15.5\ndocopt==0.6.2")
+    subprocess.run([sys.executable, "-m", "builder", "lock", "--project", folder, "--python", "3.6"], check=True)
+    assert "docopt-0.6.2.tar.gz" in [file.file for file in model.read(folder / "tf-gpu.lock").files]

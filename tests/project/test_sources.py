@@ -55,6 +55,14 @@ WAYS = {
     "Poetry 2, a path": {
         "pyproject.toml": PROJECT("shared") + f'[tool.poetry.dependencies]\nshared = {{path = "wheels/{OURS[0]}"}}'
     },
+    "Poetry, in a group": {
+        "pyproject.toml": '[tool.poetry.dependencies]\nuser = "*"\n[tool.poetry.group.dev.dependencies]\n'
+        'shared = {version = "*", source = "corp"}\n' + POETRY_SOURCE("explicit")
+    },
+    "uv, a path by way of another": {
+        "pyproject.toml": PROJECT("user") + f'[tool.uv.sources]\nshared = {{path = "wheels/{OURS[0]}"}}'
+    },
+    "uv.toml above": {"requirements.txt": "shared", "../uv.toml": '[[index]]\nurl = "URL"'},
     "pylock": {
         "pylock.toml": 'lock-version = "1.0"\n[[packages]]\nname = "shared"\nversion = "1.0"\n'
         f'wheels = [{{url = "FILES/{OURS[0]}", hashes = {{sha256 = "{SHA}"}}}}]'
@@ -77,6 +85,25 @@ def test_the_private_package_is_taken(lock, served, private, fetched, way):
     assert lock(files=files | {f"wheels/{OURS[0]}": OURS[1]}).hashes["shared"] == SHA
     cache.path(SHA).unlink(missing_ok=True)
     assert fetched("shared") == OURS[1]
+
+
+@pytest.mark.parametrize("variable", ["UV_INDEX", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"])
+def test_the_users_own_settings_count_too(lock, private, project, monkeypatch, variable):
+    folder = project({f"../wheels/{OURS[0]}": OURS[1]}).parent / "wheels"
+    monkeypatch.setenv(variable, str(folder) if "LINKS" in variable else private(OURS).simple)
+    assert lock(requirements_txt="user").hashes["shared"] == SHA
+
+
+def test_a_workspaces_lock_binds_a_members_extra_and_its_files(lock, project, uv):
+    member = PROJECT("shared").replace('"p"', '"a"') + 'optional-dependencies = {tf = ["tensorflow", "tool"]}\n'
+    root = PROJECT("a") + 'requires-python = "==3.11.*"\n[tool.uv.workspace]\nmembers = ["a"]\n[tool.uv.sources]\n'
+    root += f'a = {{workspace = true}}\nshared = {{path = "{OURS[0]}"}}'
+    folder = project({"a/pyproject.toml": member, OURS[0]: OURS[1]}, pyproject_toml=root)
+    uv("lock", folder)
+    assert lock().versions["tool"] == "4.0"
+    assert not read_project(folder / "a").unmet
+    said = lock("--relax", pyproject_toml=root.replace('["a"]', '["a", "tool==2.0"]', 1), fails=1)
+    assert "Make that lock again" in said
 
 
 @pytest.mark.parametrize("line", ["shared>=2", "shared==99.0"])
@@ -190,7 +217,7 @@ def test_a_package_that_requires_another_by_address(lock, private):
     assert lock(requirements_txt=f"{text}./{OURS[0]}", files=[OURS]).hashes["shared"] == SHA
 
 
-@pytest.mark.parametrize(("path", "public"), [("/4fQ9xK2mP7rT1vZ8", False), ("/python-packages-of-the-team", True)])
+@pytest.mark.parametrize(("path", "public"), [("/4fQ9+xK2=mP7", False), ("/python-packages-of-the-team", True)])
 def test_a_token_that_is_written_out_is_kept_from_an_export_too(lock, private, project, path, public):
     found = lock(requirements_txt=f"--extra-index-url {private(OURS, root=path).simple}\nshared")
     (file,) = (model.located(each, read_project(project())) for each in found.lock.files if each.name == "shared")

@@ -10,10 +10,10 @@ import sys
 import tarfile
 import tempfile
 import zipfile
-from typing import Any
+from typing import Any, Dict
 
 
-def main(job: dict[str, Any]) -> dict[str, Any]:
+def main(job: Dict[str, Any]) -> Dict[str, Any]:
     work = tempfile.mkdtemp()
     tree, out = os.path.join(work, "source"), os.path.join(work, "out")
     os.mkdir(out)

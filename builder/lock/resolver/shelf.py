@@ -35,7 +35,8 @@ class Shelf:
             first, *others = by_address.values()
             if others:
                 raise BadInput(f"{first} and {others[0]} give two addresses for {name}. Remove one.")
-            offer = self.by_address(first, question)
+            if (offer := self.by_address(first, question)).name != name:
+                raise BadInput(f"{first} leads to a package that is called {offer.name}. Correct the name or address.")
             return {offer.version: offer} if all(self.meets(offer, line) for line in lines if line.hashes) else {}
         binding = frozenset(line for line in lines if line.hashes or line.source)
         key = (name, question.python, own, binding, frozenset(question.pins(name)))

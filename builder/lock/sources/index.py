@@ -5,6 +5,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from zipfile import BadZipFile, ZipFile
 
 from packaging.utils import canonicalize_name
@@ -35,8 +36,8 @@ class Index:
         main, *extra = (Source(kind="extra", address=url, place="your pip settings") for url in settings.indexes)
         # The last is the public index, or the user's mirror of it.
         self._users = sorted([*extra, main], key=lambda source: is_public_index(source.address))
-        self.public = self._users[-1]
-        self.sources = self._arranged()
+        self.public = self._users[-1] = replace(self._users[-1], place="")
+        self.sources = self._arranged(for_a_user=wishes is not None)
         self._locks: defaultdict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
         self._pages: dict[tuple[str, str], list[Link]] = {}
         self._flat: dict[str, dict[str, list[Link]]] = {}
@@ -130,11 +131,13 @@ class Index:
     def _is_public(self, source: Source) -> bool:
         return not source.address or source.key == self.public.key or is_public_index(source.address)
 
-    def _arranged(self) -> list[Source]:
+    def _arranged(self, *, for_a_user: bool) -> list[Source]:
         """The public index comes last, unless the files put the indexes in order, as uv's do."""
         named, rules = [source for source in self.wishes.sources if not source.explicit], self.wishes.rules
         flat = [source for source in named if source.kind == "links"]
-        if "no-index" in rules:
+        if for_a_user:  # The matrix's own locks must be served by any index.
+            flat += [Source(kind="links", address=each, place="your pip settings") for each in self.settings.links]
+        if "no-index" in rules or (for_a_user and self.settings.no_index):
             return flat
         extra, main = ([source for source in named if source.kind == kind] for kind in ("extra", "main"))
         listed = [*extra, *self._users[:-1], *(main or [self.public])]

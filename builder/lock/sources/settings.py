@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -11,10 +12,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import msgspec
+import tomli
 import yaml
 
 from builder.errors import BadInput
 from builder.system import paths
+from builder.system.files import read_text
 
 CHANNEL = "conda-forge"
 
@@ -22,6 +26,8 @@ CHANNEL = "conda-forge"
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     indexes: tuple[str, ...] = field(repr=False)  # the main one first
+    links: tuple[str, ...] = field(repr=False)  # pip's find-links
+    no_index: bool
     channel: str = field(repr=False)
     proxy: str | None = field(repr=False)
     certificates: str | None
@@ -32,14 +38,23 @@ class Settings:
 def read_settings() -> Settings:
     env, conda = os.environ, _conda_settings()
     pip = _pip_settings(tuple(item for item in env.items() if item[0].startswith(("PIP_", "XDG_", "HOME"))))
-    index = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL") or pip.get("index-url") or public_index()
+    uv = _uv_settings()
+    listed = [each for each in uv.index if not each.explicit]
+    index = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL") or pip.get("index-url")
+    index = index or next((each.url for each in listed if each.default), uv.index_url) or public_index()
+    extra = " ".join(
+        [env.get("UV_INDEX", ""), env.get("UV_EXTRA_INDEX_URL", ""), pip.get("extra-index-url", "")]
+    ).split()
+    extra += [*(each.url for each in listed if not each.default), *uv.extra_index_url]
     certificates = pip.get("cert") or env.get("REQUESTS_CA_BUNDLE") or env.get("SSL_CERT_FILE")
     certificates = certificates and os.path.expanduser(certificates)
     conda_certificates = str(env.get("CONDA_SSL_VERIFY") or conda.get("ssl_verify") or "")
     if certificates and not Path(certificates).exists():
         raise BadInput(f"The certificate file {certificates} does not exist. Correct PIP_CERT or pip's `cert`.")
     return Settings(
-        indexes=tuple(url.rstrip("/") + "/" for url in [index, *pip.get("extra-index-url", "").split()]),
+        indexes=tuple(dict.fromkeys(re.sub(r"^[\w-]+=", "", url).rstrip("/") + "/" for url in [index, *extra])),
+        links=tuple(os.path.expanduser(each) for each in pip.get("find-links", "").split()),
+        no_index=pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
         channel=_channel(conda).rstrip("/") + "/",
         proxy=pip.get("proxy"),
         certificates=certificates,
@@ -78,6 +93,26 @@ def _pip_settings(_environment: object) -> dict[str, str]:
         for key, value in values.items()
         if key.startswith(section)
     }
+
+
+class _UvIndex(msgspec.Struct):
+    url: str
+    default: bool = False
+    explicit: bool = False
+
+
+class _UvSettings(msgspec.Struct, rename="kebab"):
+    index: list[_UvIndex] = []
+    index_url: str = ""
+    extra_index_url: list[str] = []
+
+
+def _uv_settings() -> _UvSettings:
+    path = (paths.from_variable("XDG_CONFIG_HOME") or Path.home() / ".config") / "uv/uv.toml"
+    try:
+        return msgspec.convert(tomli.loads(read_text(path, 2**20) if path.is_file() else ""), _UvSettings)
+    except ValueError as error:
+        raise BadInput(f"{path} cannot be read: {error}. Correct it.") from None
 
 
 def _conda_settings() -> dict[str, Any]:

@@ -37,10 +37,10 @@ def read_project(folder: Path) -> Wishes:
     # A link that leads nowhere counts too, so that reading it fails.
     present = {name: folder / name for name in KNOWN if os.path.lexists(folder / name)}
     others = [name for name in _EXPORTED_BY if os.path.lexists(folder / name)]
-    advice = f"Write one that is: `{_EXPORTED_BY[others[0]]}`" if others else ""
+    others += sorted(path.name for path in folder.glob("pylock.*.toml"))
     if not present:
         raise BadInput(
-            f"{others[0]} is not read. {advice}."
+            f"{others[0]} is not read. {_advice(others[0])}."
             if others
             else f"{folder} has none of {', '.join(KNOWN)}. Add a requirements.txt, or choose an image with --tf."
         )
@@ -61,8 +61,10 @@ def read_project(folder: Path) -> Wishes:
     listed = bool(wishes.packages or wishes.conda)
     if "pyproject.toml" in present or not (listed or lock):
         own = folders.of_the_project(besides=listed)
-        wishes.packages = _preferring(wishes, [*wishes.packages, *wishes.conda], own)
-        wishes.packages = [line for line in wishes.packages if line not in wishes.conda]
+        wishes.packages = _preferring(wishes, wishes.packages, own)
+    # A lock says itself where each package comes from.
+    bindings = () if lock else (*folders.bindings, *uv_project.bindings(wishes, folders.root))
+    wishes.constraints += [line for line in bindings if line.name not in wishes.own]
     if lock:
         _read_lock(folders, lock)
     else:
@@ -71,12 +73,17 @@ def read_project(folder: Path) -> Wishes:
         _read_python(wishes, path)
     if "apt.txt" in present:
         _read_apt(wishes, present["apt.txt"])
-    if others and not (lock or conda or "requirements.txt" in present):
-        wishes.unmet.append(Unmet(line=Line(text=others[0]), why=f"that file is not read. {advice}"))
+    pinning = [name for name in others if "lock" in name or not folders.declares]
+    if pinning and not (lock or conda or "requirements.txt" in present):
+        wishes.unmet.append(Unmet(line=Line(text=pinning[0]), why=f"that file is not read. {_advice(pinning[0])}"))
     wishes.files = list(dict.fromkeys(wishes.files))
     if unread := [name for name, path in present.items() if lines.label(wishes, path) not in wishes.files] + others:
         wishes.notes.append(f"Not read, since {lock.name if lock else 'another file'} is there: {', '.join(unread)}.")
     return wishes
+
+
+def _advice(name: str) -> str:
+    return f"Write one that is: `{_EXPORTED_BY.get(name) or f'cp {name} pylock.toml'}`"
 
 
 def read_requirements(path: Path) -> Wishes:
@@ -94,9 +101,10 @@ def _read_lock(folders: Folders, path: Path) -> None:
     wishes = folders.wishes
     if path.name == "poetry.lock":
         locked, wanted = poetry.read_lock(wishes, path, folders.extras)
+    elif path.name == "uv.lock":
+        locked, wanted = uv_project.read_lock(folders, path)
     else:
-        text = uv_project.export(folders, path) if path.name == "uv.lock" else lines.opened(wishes, path, exact=True)
-        locked = wanted = pylock.read(folders, text, path)
+        locked = wanted = pylock.read(folders, lines.opened(wishes, path, exact=True), path.name, path.parent)
     if path.name == "pylock.toml" or folders.computed or not folders.declares:
         named = {line.name for line in wishes.packages}
         wishes.packages += [line for line in wanted if line.name not in named]
@@ -119,18 +127,17 @@ def _kind(line: Line) -> str:
 
 
 def _preferring(wishes: Wishes, first: list[Line], second: list[Line]) -> list[Line]:
-    """A line of `second` loses its version to one of `first`, and nothing else."""
-    versioned = {
-        _kind(line): line for line in first if line.address or re.match(r"[^;]*[=<>\d]", line.text[len(line.name) :])
-    }
-    found, texts = list(first), {line.text for line in first if not (line.address or line.source)}
+    """All lines hold, except that one of `second` yields to an exact pin or an address in `first`."""
+    certain = [line for line in first if line.text and not line.requirement.marker]
+    fixed = {_kind(line): line for line in certain if line.address or lines.exact_pin(line)}
+    found, named, seen = list(first), set(map(_kind, certain)), {line.request for line in first}
     for line in second:
-        higher = versioned.get(_kind(line))
-        if higher and line.text and not (line.address and not higher.address):
-            if lines.exact_pin(line) and line.text != higher.text:
+        if line.text and (higher := fixed.get(_kind(line))) and (higher.address or not line.address):
+            pins = (each.version for each in higher.requirement.specifier)
+            if not all(line.requirement.specifier.contains(pin, prereleases=True) for pin in pins if "*" not in pin):
                 wishes.notes.append(f"{higher} counts, and not {line}.")
-            line = replace(lines.unpinned(line), address="", content="")
-        if line.address or line.source or not (line.text in texts or (higher and line.text == line.name)):
+            line = replace(lines.unpinned(line), address="", content="", hashes=())
+        if line.request not in seen and not (line.request == line.name and _kind(line) in named):
             found.append(line)
     return found
 

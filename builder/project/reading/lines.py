@@ -158,25 +158,27 @@ def package(
             wishes.unmet.append(Unmet(line=pinned, why=why, instead="takes the release"))
         return pinned
     # A variable stays in the address until it is needed. One that is not set is taken for the start of a URL.
+    address = re.sub(r"^git\+(\w+@[\w.-]+):", r"git+ssh://\1/", address)
     if _REMOTE.match(secrets.VARIABLE.sub(lambda name: os.environ.get(name[1], "https://-"), address)):
         return replace(line, address=address)
-    if re.match(r"[\w+]+://", address) and not address.startswith("file:"):
+    if re.match(r"[\w+]+://|(git|hg|svn|bzr)\+", address) and not address.startswith("file:"):
         raise BadInput(f"{place}: only git+https, git+ssh and https addresses are read. Name a release instead.")
     path = _found(secrets.expand(address.partition("#")[0], place), starts)
-    if path.is_dir():
+    if _is_a_package(path) or (path.is_dir() and path.resolve() == wishes.folder.resolve()):
         return Folder(path=path.resolve(), place=place, extras=frozenset(requirement.extras), marker=marker)
     if path.is_file():
         return replace(line, address=address_of(wishes, path), content=cache.sha256_of(path))
+    absent = "has no pyproject.toml or setup.py" if path.is_dir() else "is not on this machine"
     if not name:
         if filename.endswith(ARCHIVES):
             raise BadInput(
                 f"{place}: there is no file {secrets.redact(path.name)} here. Put it there, or name its package."
             )
         missing = Line(text=f"the folder {secrets.redact(path.name)}", place=place)
-        wishes.unmet.append(Unmet(line=missing, why="it is not on this machine"))
+        wishes.unmet.append(Unmet(line=missing, why=f"it {absent}"))
         return None
     if not _BUILT_BY_CONDA.search(address):
-        why = "its file or folder is not on this machine"
+        why = f"its file or folder {absent}"
         wishes.unmet.append(Unmet(line=pinned, why=why, instead="takes the package of that name from the index"))
     return replace(pinned, listed=True)
 
@@ -188,10 +190,25 @@ def address_of(wishes: Wishes, path: Path) -> str:
 
 def _found(address: str, starts: Sequence[Path]) -> Path:
     paths = [links.path_of(os.path.expanduser(address).replace("\\", "/"), start) for start in starts]
-    packages = (
-        path for path in paths if path.is_file() or any(path.glob("pyproject.toml")) or any(path.glob("setup.*"))
-    )
-    return next(packages, paths[-1])
+    return next((path for path in paths if path.is_file() or _is_a_package(path)), paths[-1])
+
+
+def _is_a_package(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+
+
+def binding(wishes: Wishes, text: str, place: str, tie: Source | None = None) -> list[Line]:
+    """What holds of a requirement that is not installed: where its package comes from, or TensorFlow's version."""
+    requirement = parse(text, place)
+    address, requirement.url, requirement.extras, content = requirement.url or "", None, set(), ""
+    if companions.TENSORFLOW.fullmatch(requirement.name):
+        return [Line(text=str(requirement), place=place)] if requirement.specifier else []
+    requirement.specifier = SpecifierSet()
+    if address.startswith("file:"):
+        path = links.path_of(address, wishes.folder)
+        address, content = address_of(wishes, path), cache.sha256_of(path) if path.is_file() else ""
+    line = Line(text=str(requirement), place=place, address=address, content=content, source=tie)
+    return [line] if address or tie else []
 
 
 def python(wishes: Wishes, specifier: str, place: str) -> None:
@@ -213,12 +230,18 @@ def source(
 ) -> Source:
     """Notes the index or the links among the wishes. With no address, the public index is meant."""
     found = Source(kind=kind, address=address, place=place, explicit=explicit, login=login)
-    if address and not re.fullmatch(r"https?://[^\s/\[\]]+(/\S*)?|https?://\[[\da-fA-F:]+\]\S*|\$\{\w+\}\S*", address):
-        paths = [links.path_of(os.path.expanduser(address).replace("\\", "/"), start) for start in starts]
-        if not (folder := next((path for path in paths if path.is_dir()), None)):
-            raise BadInput(
-                f"{place} names neither a folder on this machine nor an address that starts with https://. Correct it."
+    # As for a package's address, a variable that is not set is taken for the start of a URL.
+    filled = secrets.VARIABLE.sub(lambda name: os.environ.get(name[1], "https://-"), address)
+    if address and not re.fullmatch(r"https?://\S+", filled):
+        given = os.path.expanduser(secrets.expand(address, place)).replace("\\", "/")
+        if not (folder := next((path for start in starts if (path := links.path_of(given, start)).is_dir()), None)):
+            why = "names neither a folder on this machine nor an address that starts with https://"
+            if kind != "links" or explicit:
+                raise BadInput(f"{place} {why}. Correct it.")
+            wishes.unmet.append(
+                Unmet(line=Line(text="the links", place=place), why=f"it {why}", instead="uses the indexes")
             )
+            return found
         below = [folder] if kind == "links" else sorted(path for path in folder.iterdir() if path.is_dir())
         files = [(link.filename, link.hashes) for each in below for link in links.in_folder(each)]
         content = hashlib.sha256(repr(files).encode(errors="replace")).hexdigest()

@@ -28,9 +28,10 @@ class _Source(msgspec.Struct):
     secondary: bool = False
 
 
-class _Tool(msgspec.Struct):
+class _Tool(msgspec.Struct, rename="kebab"):
     name: str = ""
     dependencies: dict[str, Any] = {}
+    dev_dependencies: dict[str, Any] = {}
     extras: dict[str, list[str]] = {}
     group: dict[str, dict[str, Any]] = {}
     source: list[_Source] = []
@@ -53,10 +54,15 @@ def declared(wishes: Wishes, content: dict[str, Any], folder: Path, place: str) 
     # Only the dependencies: the library would also open the README and the licence.
     kept = ("dependencies", "optional-dependencies", "dynamic")
     project = {key: value for key, value in content.get("project", {}).items() if key in kept}
-    groups = {name: group for name, group in tool.group.items() if canonicalize_name(name) == "main"}
+    groups = {name: {"dependencies": group.get("dependencies", {})} for name, group in tool.group.items()}
+    groups |= {"dev": {"dependencies": tool.dev_dependencies}} if tool.dev_dependencies else {}
     table = {"dependencies": tool.dependencies, "extras": tool.extras, "group": groups}
     package = ProjectPackage("project", "0")
-    found = Declared(name=canonicalize_name(content.get("project", {}).get("name") or tool.name), required=[])
+    found = Declared(name=canonicalize_name(content.get("project", {}).get("name") or tool.name))
+    required: list[Need] = []
+    locked = (folder / "poetry.lock").exists()
+    if tool.dependencies.keys() - {"python"} or "dependencies" in project or "main" in groups:
+        found.required = required
     try:
         Factory.configure_package(package, SimpleNamespace(data={"project": project}, poetry_config=table), folder)  # type: ignore[arg-type]
         if "python" in tool.dependencies:
@@ -65,18 +71,24 @@ def declared(wishes: Wishes, content: dict[str, Any], folder: Path, place: str) 
             lines.python(wishes, f">=3.{minors[0]}" + f",<3.{minors[-1] + 1}" * (minors[-1] < 29), place)
         for name in package.extras:
             found.add_extra(name, ())
-        for each in package.dependency_group("main").dependencies_for_locking:
-            if each.source_name and each.source_name.lower() not in sources:
-                raise BadInput(
-                    f"{place} ties {each.name} to the source {each.source_name!r}, and does not define that. Add it."
-                )
-            source = sources[each.source_name.lower()] if each.source_name else None
-            for extra in [*map(str, each.in_extras)] or [""] * (not each.is_optional()):
-                if (marker := _on_pythons(each.marker, [extra])) is not None:
-                    need = Need(
-                        _text(each, (folder / "poetry.lock").exists()) + f" ; {marker}" * bool(marker), place, source
+        for group in sorted(package.dependency_group_names(include_optional=True)):
+            for each in package.dependency_group(group).dependencies_for_locking:
+                if each.source_name and each.source_name.lower() not in sources:
+                    raise BadInput(
+                        f"{place} ties {each.name} to the source {each.source_name!r}, which is not defined. Add it."
                     )
-                    found.add_extra(extra, [need]) if extra else found.required.append(need)  # type: ignore[union-attr]
+                source = sources[each.source_name.lower()] if each.source_name else None
+                for extra in [*map(str, each.in_extras)] or [""] * (not each.is_optional()):
+                    if (marker := _on_pythons(each.marker, [extra])) is not None:
+                        need = Need(_text(each, locked) + f" ; {marker}" * bool(marker), place, source)
+                        listed = (
+                            found.groups.setdefault(group, [])
+                            if group != "main"
+                            else found.extras[extra]
+                            if extra
+                            else required
+                        )
+                        listed.append(need)
     except _OF_THE_LIBRARY as error:
         raise BadInput(
             f"{place}: Poetry cannot read its dependencies ({type(error).__name__}). Run `poetry check`."
@@ -102,6 +114,8 @@ def _text(dependency: Any, locked: bool) -> str:
     name = dependency.complete_name
     if dependency.is_vcs():
         return f"{name} @ {lines.git_address(dependency.source, dependency.reference, dependency.directory)}"
+    if dependency.is_url():
+        return f"{name} @ {dependency.url}" + f"#subdirectory={dependency.directory}" * bool(dependency.directory)
     if dependency.is_file() or dependency.is_directory():
         return f"{name} @ {dependency.full_path.absolute().as_uri()}"
     if "||" not in (text := str(dependency.base_pep_508_name)):
@@ -190,6 +204,8 @@ def _line(wishes: Wishes, package: _Locked, hashes: list[str], folder: Path, pla
         url = lines.git_address(
             url, source.get("resolved_reference") or source.get("reference"), source.get("subdirectory")
         )
+    if kind == "url" and source.get("subdirectory"):
+        url += f"#subdirectory={source['subdirectory']}"
     if kind == "directory":
         wishes.own.add(lines.parse(package.name, place).name)
         return None

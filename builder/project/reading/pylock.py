@@ -46,9 +46,9 @@ class _Lock(msgspec.Struct, rename="kebab"):
     default_groups: list[str] = []
 
 
-def read(folders: "Folders", text: str, path: Path) -> list[Line]:
+def read(folders: "Folders", text: str, place: str, folder: Path) -> list[Line]:
+    """Its paths start at `folder`."""
     wishes = folders.wishes
-    place = lines.label(wishes, path)
     lock = lines.shaped(lines.toml(text, place), _Lock, place)
     if not lock.lock_version.startswith("1."):
         raise BadInput(f"{place} has a later lock-version than 1, which this reads. Upgrade tf-gpu-images.")
@@ -65,7 +65,7 @@ def read(folders: "Folders", text: str, path: Path) -> list[Line]:
             continue
         if package.directory:  # The lock lists its dependencies too.
             wishes.own.add(lines.parse(package.name, place).name)
-        elif line := _line(wishes, package, path.parent, place):
+        elif line := _line(wishes, package, folder, place):
             found.append(replace(lines.only_if(line, holds), listed=True))
     return found
 

@@ -38,7 +38,14 @@ class _Pdm(msgspec.Struct):
     source: list[_PdmSource] = []
 
 
-class _File(msgspec.Struct):
+class _Flit(msgspec.Struct, rename="kebab"):
+    requires: list[str] | None = None
+    requires_extra: dict[str, list[str]] = {}
+
+
+class _File(msgspec.Struct, rename="kebab"):
+    build_system: dict[str, Any] = {}
+    dependency_groups: dict[str, list[Any]] = {}
     project: _Standard = msgspec.field(default_factory=_Standard)
     tool: dict[str, Any] = {}
 
@@ -49,7 +56,9 @@ class Folders:
         self.root = uv_project.workspace_root(wishes.folder.resolve())
         self.extras: set[str] = set()  # of the project itself
         self.declares = False  # whether the project lists its dependencies
+        self.other_extras: set[str] = set()
         self.computed: list[tuple[str, frozenset[str]]] = []
+        self.bindings: list[Line] = []
         self._declared: dict[Path, Declared] = {}
         self._taken: set[tuple[Path, str, str]] = set()
         self._sources = uv_project.SourceTables(wishes, self.root)
@@ -57,8 +66,15 @@ class Folders:
     def of_the_project(self, *, besides: bool) -> list[Line]:
         """`besides` says that another file has named packages. A setup.py that computes its own is then passed over."""
         folder, before = self.wishes.folder.resolve(), len(self.computed)
+        others = set(self.wishes.own)
+        declared = self._read(folder)
+        # A project may be named after a package that it lists.
+        self.wishes.own -= (self.wishes.own - others) & {line.name for line in self.wishes.packages}
         found = self.lines(Folder(path=folder, place="the project"))
-        declared = self._declared[folder]
+        for need in (need for needs in declared.groups.values() for need in needs):
+            self.bindings += lines.binding(self.wishes, need.text, need.place, need.source)
+        if declared.groups:
+            self.wishes.notes.append(f"Groups are not installed: {', '.join(declared.groups)}.")
         if besides and declared.computed_in.endswith("setup.py") and not declared.name:
             self.wishes.notes += [f"Not read: what {name} computes." for name, _ in self.computed[before:]]
             del self.computed[before:]
@@ -79,6 +95,8 @@ class Folders:
         extras = set(wish.extras) | self._bringing_tensorflow(declared, wish)
         if wish.path == self.wishes.folder.resolve():
             self.extras |= extras
+        else:
+            self.other_extras |= extras
         found: list[Line] = []
         for extra in ("", *sorted(extras)):
             if {(wish.path, extra, ""), (wish.path, extra, wish.marker)} & self._taken or len(wish.marker) > 1000:
@@ -93,14 +111,21 @@ class Folders:
         return found
 
     def report_what_is_computed(self) -> None:
-        """Code that names a file which has been read is taken to read that."""
-        read = {name.rpartition("/")[2] for name in self.wishes.files if name.endswith((".txt", ".in"))}
-        for name in dict.fromkeys(name for name, mentions in self.computed if not mentions & read):
+        """Code that only reads files of its own package, which have been read here too, hides nothing."""
+
+        def is_read(code: str, name: str) -> bool:
+            top = code[: code.rfind("/") + 1]
+            return any(each.startswith(top) and f"/{each}".endswith(f"/{name}") for each in self.wishes.files)
+
+        hidden = (code for code, names in self.computed if not (names and all(is_read(code, each) for each in names)))
+        for name in dict.fromkeys(hidden):
             why = "only running its code would tell. Write the list out in it, or in requirements.txt"
             self.wishes.unmet.append(Unmet(line=Line(text=f"the dependencies that {name} computes"), why=why))
 
     def _of_need(self, need: Need, wish: Folder, declared: Declared, extras: set[str]) -> Iterator[Line]:
-        for each in self._sources.applied(need, wish.path, declared.name, extras):
+        # Hatch's and PDM's words for the package's folder.
+        text = re.sub(r"\{root:uri\}|file:///\$\{PROJECT_ROOT\}", lambda _: wish.path.as_uri(), need.text)
+        for each in self._sources.applied(replace(need, text=text), wish.path, declared.name, extras):
             found = lines.package(self.wishes, each.text, each.place, [wish.path])
             if isinstance(found, Folder):
                 markers = dict.fromkeys(filter(None, [wish.marker, found.marker]))
@@ -144,17 +169,33 @@ class Folders:
         for each in lines.shaped(file.tool.get("pdm", {}), _Pdm, place).source:
             kind: SourceKind = "links" if each.type == "find_links" else "main" if each.name == "pypi" else "extra"
             lines.source(wishes, kind, each.url, place, [folder])
+        flit = lines.shaped(_below(file.tool, "flit", "metadata"), _Flit, place)
         if poetry.is_used(file.tool):
-            return poetry.declared(wishes, content, folder, place)
-        declared = Declared(name=canonicalize_name(project.name))
-        if project.dependencies is not None:
-            declared.required = [Need(each, place) for each in project.dependencies]
-        for extra, texts in project.optional_dependencies.items():
-            declared.add_extra(extra, (Need(each, place) for each in texts))
+            declared = poetry.declared(wishes, content, folder, place)
+        else:
+            declared = Declared(name=canonicalize_name(project.name))
+            if (listed := flit.requires if project.dependencies is None else project.dependencies) is not None:
+                declared.required = [Need(each, place) for each in listed]
+            for extra, texts in (project.optional_dependencies or flit.requires_extra).items():
+                declared.add_extra(extra, (Need(each, place) for each in texts))
+        for group, entries in file.dependency_groups.items():
+            declared.groups.setdefault(group, []).extend(
+                Need(e, place) for e in entries if isinstance(e, str) and "@" not in e
+            )
         if declared.required is None or {"dependencies", "optional-dependencies"} & set(project.dynamic):
             setuptools_files.complete(wishes, declared, folder, file.tool.get("setuptools", {}))
-        if "dependencies" in project.dynamic and declared.required is None and not declared.computed_in:
-            declared.computed_in, declared.mentions = place, frozenset(re.findall(r"[\w.-]+\.(?:txt|in)\b", text))
-            if "requirements" in text:  # A plugin's default needs no name.
-                declared.mentions |= {"requirements.txt"}
+        backend = str(file.build_system.get("build-backend", "setuptools"))
+        unknown = "project" not in content and not re.match("setuptools|poetry|flit", backend)
+        if ("dependencies" in project.dynamic or unknown) and declared.required is None and not declared.computed_in:
+            declared.computed_in, hooks = place, _below(file.tool, "hatch", "metadata", "hooks")
+            if list(hooks) == ["requirements_txt"]:
+                hook = _below(hooks, "requirements_txt")
+                names = hook.get("files") or [hook.get("filename", "requirements.txt")]
+                declared.mentions = frozenset(name.rpartition("/")[2] for name in lines.shaped(names, list[str], place))
         return declared
+
+
+def _below(table: dict[str, Any], *keys: str) -> dict[str, Any]:
+    for key in keys:
+        table = table[key] if isinstance(table.get(key), dict) else {}
+    return table

@@ -13,6 +13,7 @@ from typing import NoReturn
 from packaging.utils import canonicalize_name
 
 from builder.errors import BadInput
+from builder.lock.sources.links import path_of
 from builder.matrix.wishes import Line, Unmet
 from builder.project.reading import conda_specs, lines
 from builder.project.reading.pyproject import Folders
@@ -25,7 +26,7 @@ _SNAPSHOT = 20
 _BY_PACKAGE = {"only_binary": "only-binary", "no_binary": "no-binary", "all_releases": "pre", "only_final": "final"}
 # The options that take a value, and those that take none.
 _WITH_A_VALUE = (
-    *("-r --requirement", "-c --constraint", "-e --editable", "-i --index-url --pypi-url", "--extra-index-url"),
+    *("-r --requirement", "-c --constraint", "-i --index-url --pypi-url", "--extra-index-url"),
     *("-f --find-links", "--only-binary", "--no-binary", "--all-releases", "--only-final", "--hash"),
     *("-C --config-settings", "--global-option", "--trusted-host", "--use-feature", "--use-deprecated"),
 )
@@ -89,29 +90,32 @@ class Reader:
         if conda_specs.is_listed(text):  # from `conda list --export`
             conda_specs.add(wishes, text, place)
             return []
+        text, editable = re.subn(r"^(-e|--editable)[ =]*", "", text)
         # The options begin at the first word with a dash. Windows' backslashes are no escapes there.
         requirement, rest = [*re.split(r"(?:^| )(?=-)", text, maxsplit=1), ""][:2]
         given, unknown = _parser().parse_known_args(shlex.split(re.sub(r"\\(?! )", "/", rest)))
         for word in (word for word in unknown if word.startswith("-")):
             name = re.sub(r"(?<=^-[^-]).*|=.*", "", word)[:40]
             raise BadInput(f"{place}: pip has no option {name} for a requirements file. Remove it.")
-        if unknown and not given.editable:
+        if unknown:
             raise BadInput(f"{place} has more after its option. Put each requirement on a line of its own.")
         for kind, values in (("requirement", given.requirement), ("constraint", given.constraint)):
             for value in values:
                 self.file(_included(value, place, beside), constraints=constraints or kind == "constraint")
         self._settings(given, place, beside)
         found = []
-        # pip takes a path from where it is run, which is usually the project's folder.
-        for each in filter(None, [requirement, *(" ".join([value, *unknown]) for value in given.editable)]):
-            starts, editable = [wishes.folder, beside], each != requirement
-            found += self._folders.lines(
-                lines.package(wishes, each, place, starts, hashes=given.hash, editable=editable)
+        if requirement:
+            requirement = (
+                re.sub(r"^([\"'])(.*?)\1", r"\2", requirement).replace("\\ ", " ") if editable else requirement
             )
+            # pip takes a path from where it is run, which is usually the project's folder.
+            starts = [wishes.folder, beside]
+            wish = lines.package(wishes, requirement, place, starts, hashes=given.hash, editable=bool(editable))
+            found = self._folders.lines(wish)
         if (given.config_settings or given.global_option) and found:
             why = "it has options for its build, which are not passed on"
             wishes.unmet.append(Unmet(line=replace(found[0], hashes=()), why=why, instead="builds it without them"))
-        if given.hash and not (requirement or given.editable):
+        if given.hash and not requirement:
             raise BadInput(f"{place} has a --hash and no requirement. End the line before it with a backslash.")
         return found
 
@@ -149,6 +153,6 @@ def _logical(text: str, name: str) -> Iterator[tuple[str, str]]:
 
 
 def _included(value: str, place: str, beside: Path) -> Path:
-    if "://" in (value := secrets.expand(value, place)):
+    if "://" in (value := secrets.expand(value, place)) and not value.startswith("file:"):
         raise BadInput(f"{place} includes a file from the network, which could change unseen. Save it in the project.")
-    return beside / value
+    return path_of(value, beside)

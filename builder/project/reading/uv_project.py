@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import cache, cached_property
@@ -15,13 +16,15 @@ from packaging.utils import canonicalize_name
 from builder.errors import BadInput
 from builder.lock.markers import applies
 from builder.matrix.wishes import Line, Source, SourceKind, Unmet, Wishes
-from builder.project.reading import lines
+from builder.project.reading import lines, pylock
 from builder.project.reading.declared import Need
 from builder.system.uv import run_uv
 
 if TYPE_CHECKING:
     from builder.project.reading.pyproject import Folders
 
+# Ends the line of a package that is installed only if another needs it.
+_IF_NEEDED = "[]"
 # These would change what uv locks.
 _NOT_FOLLOWED = ("dependency-metadata", "exclude-newer-package", "no-sources", "resolution", "torch-backend")
 
@@ -48,6 +51,7 @@ class _Source(msgspec.Struct, forbid_unknown_fields=True):
     extra: str = ""
     group: str = ""
     editable: bool = False
+    lfs: bool = False
     package: bool = True
 
 
@@ -80,8 +84,11 @@ def workspace_root(folder: Path) -> Path:
     return folder
 
 
-def _table(wishes: Wishes, folder: Path) -> tuple[dict[str, Any], str]:
-    """uv.toml outranks [tool.uv], and both outrank what is meant for `uv pip` alone."""
+def _table(wishes: Wishes, folder: Path, *, inherit: bool = False) -> tuple[dict[str, Any], str]:
+    """uv.toml outranks [tool.uv], and both outrank what is meant for `uv pip` alone.
+
+    With neither, a project may `inherit` the nearest uv.toml above it.
+    """
     merged: dict[str, Any] = {}
     place = "pyproject.toml"
     for name, keys in (("pyproject.toml", ("tool", "uv")), ("uv.toml", ())):
@@ -91,6 +98,13 @@ def _table(wishes: Wishes, folder: Path) -> tuple[dict[str, Any], str]:
             for key in keys:
                 table = lines.shaped(table.get(key, {}), dict[str, Any], place)
             merged |= table
+    if (
+        inherited := inherit
+        and not merged
+        and next((up for up in folder.parents if os.path.isfile(up / "uv.toml")), None)
+    ):
+        place = os.path.relpath(inherited / "uv.toml", folder)
+        merged = lines.toml(lines.opened(Wishes(), inherited / "uv.toml"), place)
     return lines.shaped(merged.get("pip", {}), dict[str, Any], place) | merged, place
 
 
@@ -106,7 +120,7 @@ def _indexes(wishes: Wishes, settings: _Settings, folder: Path, place: str) -> d
 
 
 def read_settings(wishes: Wishes, root: Path, *, locked: bool) -> None:
-    table, place = _table(wishes, root)
+    table, place = _table(wishes, root, inherit=True)
     settings = lines.shaped(table, _Settings, place)
     _indexes(wishes, settings, root, place)
     for address in settings.extra_index_url:
@@ -136,7 +150,7 @@ def read_settings(wishes: Wishes, root: Path, *, locked: bool) -> None:
     except ValueError:
         unfollowed.append("exclude-newer")
     for key in () if locked else unfollowed:
-        why = "that setting is not followed. Run `uv lock`, whose result is"
+        why = "that setting is not followed here. The versions in a uv.lock are"
         wishes.unmet.append(Unmet(line=Line(text=f"the setting {key}", place=place), why=why))
     tables = SourceTables(wishes, root)
     for texts, found in (
@@ -146,11 +160,15 @@ def read_settings(wishes: Wishes, root: Path, *, locked: bool) -> None:
         for need in (need for text in texts for need in tables.applied(Need(text, place), root, "", ())):
             if isinstance(line := lines.package(wishes, need.text, place, [root]), Line):
                 found.append(replace(line, source=need.source))
-    # uv ties only what the project lists itself. What is only needed by another package would be the public one.
-    for name in settings.sources:
-        for need in tables.applied(Need(name, place), root, "", ()):
-            if need.source:
-                wishes.constraints.append(Line(text=need.text, place=place, source=need.source))
+
+
+def bindings(wishes: Wishes, root: Path) -> Iterator[Line]:
+    """uv applies a source only to what pyproject.toml lists. What another package needs would be the public one."""
+    table, place = _table(wishes, root)
+    tables = SourceTables(wishes, root)
+    for name in lines.shaped(table, _Settings, place).sources:
+        for need in tables.applied(Need(canonicalize_name(name) + _IF_NEEDED, place), root, "", ()):
+            yield from lines.binding(wishes, need.text, place, need.source)
 
 
 class SourceTables:
@@ -203,6 +221,10 @@ class SourceTables:
                     f"{need.place} ties {requirement.name} to the index {entry.index!r}, which is not defined. Add it."
                 )
             return Need(str(requirement), need.place, index)
+        if entry.lfs and need.text != requirement.name + _IF_NEEDED:
+            raise BadInput(
+                f"{need.place}: {requirement.name} needs Git LFS, which is not fetched. Name its wheel instead."
+            )
         if entry.git:
             requirement.url = lines.git_address(entry.git, entry.rev or entry.tag or entry.branch, entry.subdirectory)
         elif entry.url:
@@ -220,11 +242,25 @@ class SourceTables:
         return settings, _indexes(self._wishes, settings, folder, place)
 
 
-def export(folders: "Folders", path: Path) -> str:
-    """What uv.lock holds for the project, as a pylock.toml."""
-    lines.opened(folders.wishes, path, exact=True)
-    words = ["export", "--frozen", "--offline", "--no-cache", "--format", "pylock.toml", "--no-default-groups"]
-    return _ask([*words, *(f"--extra={extra}" for extra in sorted(folders.extras))], folders.wishes.folder)
+def read_lock(folders: "Folders", path: Path) -> tuple[list[Line], list[Line]]:
+    """All that uv.lock pins, and what of that a plain install has. uv writes both out as a pylock.toml."""
+    wishes = folders.wishes
+    lines.opened(wishes, path, exact=True)
+
+    def exported(flags: list[str], extras: set[str]) -> list[Line]:
+        words = ["export", "--frozen", "--offline", "--no-cache", "--format", "pylock.toml", *flags]
+        text = _ask([*words, *(f"--extra={extra}" for extra in sorted(extras))], wishes.folder)
+        return pylock.read(folders, text, "uv.lock", wishes.folder)
+
+    wanted = exported(["--no-default-groups"], folders.extras)
+    # The rest binds what an extra of another member brings, and TensorFlow where only a group has it.
+    named, unmet, rest = {line.name for line in wanted}, list(wishes.unmet), []
+    for flags, extras in ((["--all-extras", "--all-groups"], set()), ([], folders.extras | folders.other_extras)):
+        with suppress(BadInput):  # Extras and groups may exclude each other.
+            rest = [line for line in exported(["--all-packages", *flags], extras) if line.name not in named]
+            break
+    wishes.unmet = unmet
+    return [*wanted, *rest], wanted
 
 
 def _ask(words: list[str], folder: Path) -> str:

@@ -134,12 +134,14 @@ class Resolver:
         return [bound for bound in bounds if Line(text=bound).name not in overridden and not bound.endswith("==0")]
 
     def _with_names(self, problem: Problem) -> Problem:
-        """A package that was given by its address is called what it calls itself."""
+        """A package that was given by its address alone is called what it calls itself."""
 
         def named(line: Line) -> Line:
             name = self.solver.shelf.by_address(line, problem.question()).name
             if companions.TENSORFLOW.fullmatch(name):
                 raise BadInput(f"{line.place} is a build of TensorFlow, and an image has only its releases. Name one.")
+            if line.name not in ("", UNNAMED):
+                return line
             return replace(line, text=name + (line.text or UNNAMED)[len(line.name or UNNAMED) :])
 
         return replace(problem, packages=[named(line) if line.address else line for line in problem.packages])

@@ -16,7 +16,7 @@ from builder.lock.resolver.question import Offer, Question, Solution, Unsolvable
 from builder.matrix import companions
 from builder.matrix.model import Cell
 from builder.matrix.wishes import Line, Unmet
-from builder.project.reading.lines import unpinned
+from builder.project.reading.lines import exact_pin, unpinned
 from builder.project.resolving.misfits import Misfit, admits, by_name
 from builder.project.resolving.problem import Problem
 
@@ -43,7 +43,10 @@ def fit(problem: Problem, misfits: Sequence[Misfit]) -> tuple[Problem, list[Unme
     unmet = [line for line in unmet if line.name in found]
     names = {line.name for line in unmet}
     accounts = [
-        Unmet(line=line, why=reasons.get(line) or _why(loose, line, found), instead=f"takes {found[line.name].version}")
+        _against_a_lock(problem, line)
+        or Unmet(
+            line=line, why=reasons.get(line) or _why(loose, line, found), instead=f"takes {found[line.name].version}"
+        )
         for line in unmet
     ]
     pins = [Line(text=f"{name}=={found[name].version}") for name in sorted(names)]
@@ -152,6 +155,17 @@ def _nearest(loose: Problem, unmet: Sequence[Line]) -> Solution:
     return found
 
 
+def _against_a_lock(problem: Problem, line: Line) -> Unmet | None:
+    """Where a line and another tool's lock file disagree, neither gives way."""
+    lines = [each for each in [*problem.question().about(line.name), *problem.lacking] if each.name == line.name]
+    for locked in (each for each in lines if each.place.endswith((".lock", "pylock.toml")) and exact_pin(each)):
+        for other in (each for each in lines if not each.requirement.specifier.contains(target(locked), True)):
+            if other.place and line in (locked, other):
+                why = f"{other} and {locked} disagree. Make that lock again with its own tool"
+                return Unmet(line=line, why=why, instead="")
+    return None
+
+
 def _why(loose: Problem, line: Line, found: Solution) -> str:
     solver, question, python = loose.solver, loose.question(), loose.cell.python
     shelf, name = solver.shelf, line.name
@@ -164,7 +178,9 @@ def _why(loose: Problem, line: Line, found: Solution) -> str:
             for each in places.values()
             for link in each
         ):
-            return f"it has no file for Python {python} on Linux"
+            return f"it has no file for Python {python} on Linux" + " that the project's settings allow" * bool(
+                solver.index.wishes.rules
+            )
         where = " and ".join(map(str, places)) if list(places) != [solver.index.public] and places else "the index"
         return f"{where} has no such version for Linux"
     if line.hashes and not offers_meeting(loose, replace(question, constraints=[*question.constraints, line]), line):

@@ -16,7 +16,7 @@ from builder.lock.sources import Sources
 from builder.lock.sources.links import Link, is_for_linux
 from builder.matrix import companions, programs
 from builder.matrix.wishes import Line, Unmet, Wishes
-from builder.project.reading.lines import unpinned
+from builder.project.reading.lines import exact_pin, unpinned
 
 _OF_CONDA = "as parts of conda's own builds"
 _OF_OTHERS = "as parts of another system"
@@ -57,16 +57,25 @@ class Sorted:
 
     def where(self, line: Line) -> str:
         tie = self._solver.shelf.tie(line.name, [each for each in self.about[line.name] if each.source][:1])
-        places = [tie] if tie and tie.address else self._solver.index.sources
-        return "the index" if places == [self._solver.index.public] else " or ".join(map(str, places)) or "no index"
+        index = self._solver.index
+        places = [tie] if tie and tie.address else [e for e in index.sources if e.address not in index.settings.links]
+        return "the index" if places == [index.public] else " or ".join(map(str, places)) or "your folder of links"
 
 
 def sort(sources: Sources, solver: Solver, wishes: Wishes) -> Sorted:
     found = Sorted(solver)
     found.unmet += wishes.unmet
     overridden = {line.name for line in wishes.overrides}
-    named = {line.name for line in wishes.packages if line.text != line.name}
-    from_conda = [line for line in _from_conda(sources, wishes, found) if line.name not in named]
+    # What pip installs in a conda environment takes the place of conda's own.
+    named = {
+        line.name
+        for line in wishes.packages
+        if line.text and (line.address or exact_pin(line)) and not line.requirement.marker
+    }
+    from_conda = _from_conda(sources, wishes, found)
+    for line in (line for line in from_conda if line.name in named):
+        found.left_out["since pip's line for them counts"].append(line.text)
+    from_conda = [line for line in from_conda if line.name not in named]
     for line in [*wishes.packages, *from_conda, *wishes.constraints, *wishes.overrides]:
         if line.text and _ever_applies(line):
             found.about[line.name].append(unpinned(line) if line.name in overridden and not line.hashes else line)
@@ -92,10 +101,13 @@ def sort(sources: Sources, solver: Solver, wishes: Wishes) -> Sorted:
     with ThreadPoolExecutor(8) as pool:
         pages = list(pool.map(lambda line: [] if line.address else found.every_link(line), wanted))
     for line, every in zip(wanted, pages, strict=True):
-        if every and not any(map(is_for_linux, every)):
-            found.left_out[_OF_OTHERS].append(line.name)
-        else:
+        if not every or any(map(is_for_linux, every)):
             found.packages.append(line)
+        elif any(is_for_linux(link) for links in solver.index.having(line.name).values() for link in links):
+            why = "the first place that has it has no file for Linux. Add one there, or give the --hash of another's"
+            found.unmet.append(Unmet(line=line, why=why, instead=""))
+        else:
+            found.left_out[_OF_OTHERS].append(line.name)
     found.programs += wishes.programs
     return found
 
