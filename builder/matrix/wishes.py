@@ -109,6 +109,7 @@ class Wishes:
     code: list[Path] = field(default_factory=list)  # the user's own packages, which stay out of the image
     own: set[str] = field(default_factory=set)  # their names
     files: list[str] = field(default_factory=list)  # that were read
+    lists: set[str] = field(default_factory=set)  # those of them whose requirements are among the packages
     notes: list[str] = field(default_factory=list)
 
     def says(self, rule: str, name: str) -> bool:

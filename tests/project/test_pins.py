@@ -114,10 +114,11 @@ def test_an_override_takes_the_place_of_what_a_package_needs(lock):
         {"requirements.txt": "tool==1.0", "pyproject.toml": PROJECT + 'dependencies = ["tool==3.0"]'},
         {"environment.yml": "dependencies: [tool=1.0, {pip: ['tool>=1']}]"},
         {"requirements.txt": "-e ./a ; os_name == 'posix'", "a/setup.cfg": "[options]\ninstall_requires = tool<2"},
+        {"pyproject.toml": '[tool.poetry]\ndependencies = {tool = "1.0"}\nextras = {x = ["tool"]}'},
         {"requirements.txt": "--no-binary :all:\n--only-binary tool\ntool==1.0"},
         {"requirements.txt": "tool==1.0", "pyproject.toml": '[project]\nname = "tool"'},
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_the_lines_of_every_file_hold(lock, files):
     assert lock(files=files).versions["tool"] == "1.0"
@@ -215,6 +216,7 @@ REFUSED = {
     },
     "is called shared": {"requirements.txt": "tool @ ./shared-1.0-py3-none-any.whl", **dict([wheel("shared", "1.0")])},
     "no file for Linux": {"requirements.txt": "-f .\ntool", **dict([wheel("tool", "1.0", tag="py3-none-win_amd64")])},
+    "neither true nor false": {"requirements.txt": "tool; 'x' in extras"},
     "the folder gone": {"requirements.txt": "-e ../gone"},
     "the extra 'b'": {"requirements.txt": ".[b]", "pyproject.toml": PROJECT},
     "shared (requirements.txt, line 1): its file": {"requirements.txt": "shared @ file:///home/someone/shared"},

@@ -18,11 +18,11 @@ from packaging.utils import canonicalize_name
 
 from builder.errors import BadInput
 from builder.lock import cache
-from builder.lock.markers import PYTHONS, applies
+from builder.lock.markers import PYTHONS, applies, environment
 from builder.lock.sources import links
 from builder.matrix import companions
 from builder.matrix.companions import ARCHIVES
-from builder.matrix.wishes import Line, Source, SourceKind, Unmet, Wishes
+from builder.matrix.wishes import Line, Source, SourceKind, Unmet, Wishes, key_of
 from builder.system import secrets
 from builder.system.files import read_exact_text, read_text
 
@@ -82,6 +82,11 @@ def parse(text: str, place: str) -> Requirement:
     except (InvalidRequirement, RecursionError):
         # The line itself is never quoted: it may hold a password.
         raise BadInput(f"{place} is not a requirement. Write it like pandas==2.2.2.") from None
+    try:
+        if requirement.marker:
+            requirement.marker.evaluate(environment(PYTHONS[0]))
+    except (ValueError, KeyError):
+        raise BadInput(f"{place} has a marker that is neither true nor false. Correct it.") from None
     requirement.name = canonicalize_name(requirement.name)
     requirement.extras = set(map(canonicalize_name, requirement.extras))
     return requirement
@@ -157,9 +162,8 @@ def package(
             why = "an image has only TensorFlow's own releases"
             wishes.unmet.append(Unmet(line=pinned, why=why, instead="takes the release"))
         return pinned
-    # A variable stays in the address until it is needed. One that is not set is taken for the start of a URL.
     address = re.sub(r"^git\+(\w+@[\w.-]+):", r"git+ssh://\1/", address)
-    if _REMOTE.match(secrets.VARIABLE.sub(lambda name: os.environ.get(name[1], "https://-"), address)):
+    if _REMOTE.match(_filled(address)):
         return replace(line, address=address)
     if re.match(r"[\w+]+://|(git|hg|svn|bzr)\+", address) and not address.startswith("file:"):
         raise BadInput(f"{place}: only git+https, git+ssh and https addresses are read. Name a release instead.")
@@ -186,6 +190,11 @@ def package(
 def address_of(wishes: Wishes, path: Path) -> str:
     """A path as it is on every machine that has the project."""
     return os.path.relpath(path.parent.resolve() / path.name, wishes.folder.resolve())
+
+
+def _filled(address: str) -> str:
+    """To tell what kind of address it is. A variable that is not set yet is taken for the start of a URL."""
+    return secrets.VARIABLE.sub(lambda name: os.environ.get(name[1], "https://-"), address)
 
 
 def _found(address: str, starts: Sequence[Path]) -> Path:
@@ -230,9 +239,7 @@ def source(
 ) -> Source:
     """Notes the index or the links among the wishes. With no address, the public index is meant."""
     found = Source(kind=kind, address=address, place=place, explicit=explicit, login=login)
-    # As for a package's address, a variable that is not set is taken for the start of a URL.
-    filled = secrets.VARIABLE.sub(lambda name: os.environ.get(name[1], "https://-"), address)
-    if address and not re.fullmatch(r"https?://\S+", filled):
+    if address and not re.fullmatch(r"https?://\S+", _filled(address)):
         given = os.path.expanduser(secrets.expand(address, place)).replace("\\", "/")
         if not (folder := next((path for start in starts if (path := links.path_of(given, start)).is_dir()), None)):
             why = "names neither a folder on this machine nor an address that starts with https://"
@@ -257,7 +264,8 @@ def tie(wishes: Wishes, address: str, place: str, start: Path) -> Source:
         flat = any(links.in_folder(links.path_of(address, start)))
         return source(wishes, "links" if flat else "extra", address, place, [start], explicit=True)
     named = Source(kind="extra", address=address, place=place, explicit=True)
-    return next((each for each in wishes.sources if each.key == named.key), named)
+    known = (each for each in wishes.sources if named.key in (each.key, key_of(_filled(each.address).rstrip("/"))))
+    return next(known, named)
 
 
 def git_address(url: str, revision: str | None, subdirectory: str | None) -> str:

@@ -78,7 +78,7 @@ def declared(wishes: Wishes, content: dict[str, Any], folder: Path, place: str) 
                         f"{place} ties {each.name} to the source {each.source_name!r}, which is not defined. Add it."
                     )
                 source = sources[each.source_name.lower()] if each.source_name else None
-                for extra in [*map(str, each.in_extras)] or [""] * (not each.is_optional()):
+                for extra in map(str, each.in_extras) if each.is_optional() else ["", *map(str, each.in_extras)]:
                     if (marker := _on_pythons(each.marker, [extra])) is not None:
                         need = Need(_text(each, locked) + f" ; {marker}" * bool(marker), place, source)
                         listed = (

@@ -115,7 +115,7 @@ class Folders:
 
         def is_read(code: str, name: str) -> bool:
             top = code[: code.rfind("/") + 1]
-            return any(each.startswith(top) and f"/{each}".endswith(f"/{name}") for each in self.wishes.files)
+            return any(each.startswith(top) and f"/{each}".endswith(f"/{name}") for each in self.wishes.lists)
 
         hidden = (code for code, names in self.computed if not (names and all(is_read(code, each) for each in names)))
         for name in dict.fromkeys(hidden):

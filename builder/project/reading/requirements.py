@@ -67,6 +67,7 @@ class Reader:
             raise BadInput(f"{name} is past the limit of {MOST_FILES} included files. Merge some.")
         self._seen.add((real, constraints))
         self._open.append(real)
+        self._wishes.lists |= set() if constraints else {name}
         self.lines(_logical(lines.opened(self._wishes, path, pipe=pipe), name), path.parent, constraints=constraints)
         self._open.pop()
 

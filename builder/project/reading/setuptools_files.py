@@ -71,7 +71,7 @@ def _listed(text: str, place: str) -> list[Need]:
 def _in_files(wishes: Wishes, folder: Path, names: str | list[str], *, skip_read: bool = False) -> list[Need]:
     paths = [folder / name.strip() for name in ([names] if isinstance(names, str) else names)]
     # One that pip's rules have read may hold pip's options.
-    unread = [path for path in paths if not (skip_read and lines.label(wishes, path) in wishes.files)]
+    unread = [path for path in paths if not (skip_read and lines.label(wishes, path) in wishes.lists)]
     return [need for path in unread for need in _listed(lines.opened(wishes, path), lines.label(wishes, path))]
 
 
@@ -117,6 +117,7 @@ def _in_setup_py(wishes: Wishes, declared: Declared, path: Path) -> None:
     handed += [argument for node in nodes if isinstance(node, ast.Call) for argument in node.args]
     touched.update(node.id for node in handed if isinstance(node, ast.Name))
     assigned = {ast.unparse(node.targets[0]): node.value for node in tree.body if isinstance(node, ast.Assign)}
+    assigned |= {ast.unparse(n.target): n.value for n in tree.body if isinstance(n, ast.AnnAssign) and n.value}
 
     def value_of(node: ast.expr | None) -> object:
         if isinstance(node, ast.Name) and touched[node.id] == 1 and node.id in assigned:

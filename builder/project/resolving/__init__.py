@@ -156,7 +156,8 @@ class Resolver:
                 # pip leaves these behind when TensorFlow changes.
                 left_out.append(Unmet(line=line, why=f"it would overwrite the files of {twin}"))
                 continue
-            if line.address or self.sorted.links(line) or nearest.offers_meeting(problem, question, line):
+            by_address = any(each.address for each in question.about(line.name))
+            if by_address or self.sorted.links(line) or nearest.offers_meeting(problem, question, line):
                 packages.append(line)
             elif self.sorted.links(unpinned(line)) or question.in_image(line.name):
                 packages.append(unpinned(line))

@@ -173,6 +173,8 @@ def _why(loose: Problem, line: Line, found: Solution) -> str:
     versions = [offer for offer in shelf.offers(pinned, name).values() if shelf.meets(offer, replace(line, hashes=()))]
     places = shelf.places(name, pinned.about(name))
     if not versions:
+        for other in (each for each in question.about(name) if each.address):
+            return f"{other} is version {found[name].version}"
         if any(
             admits(line, link) and "win" not in link.filename.rpartition("-")[2]
             for each in places.values()
