@@ -61,13 +61,13 @@ def pack(registry: Registry, image: RemoteImage, types: tuple[str, ...]) -> None
     def documents(entry: Descriptor) -> list[bytes]:
         with suppress(referrers.Lost):
             files = [file for file in _files(registry, entry) if file.media_type in types]
-            return [_fetched[registry][entry.digest], *read(registry, files)]
+            return [_fetched[registry][entry.digest], *read(registry, files)] if files else []
         return []
 
     listed, packed = _listed(registry, image, types)
     loose = sorted((entry for entry in listed if entry.digest not in packed), key=lambda entry: entry.digest)
-    if len(loose) >= WORTH_A_PACK:
-        parts = _parts([content for each in referrers.side_by_side(documents, loose) for content in each])
+    if len(wanted := list(filter(None, referrers.side_by_side(documents, loose)))) >= WORTH_A_PACK:
+        parts = _parts([content for each in wanted for content in each])
         add(registry, image, [Document(PACK, msgspec.json.encode(_Pack(FORMAT, part))) for part in parts if part])
 
 
@@ -87,18 +87,24 @@ def _listed(registry: Registry, image: RemoteImage, types: tuple[str, ...]) -> t
 
     def unpack(entry: Descriptor) -> dict[str, bytes]:
         with suppress(Failed):  # The originals are read instead.
-            packs = (Document(PACK, each).parse(_Pack) for each in read(registry, _files(registry, entry)))
+            files = [file for file in _files(registry, entry) if file.media_type == PACK]
+            packs = (Document(PACK, each).parse(_Pack) for each in read(registry, files))
             copies = (content for each in packs if each.format == FORMAT for content in each.documents)
             return {Document("", content).digest: content for content in copies}
         return {}
 
     entries = referrers.attached(registry, image.digest)
     packed: dict[str, bytes] = {}
-    for copies in referrers.side_by_side(unpack, [entry for entry in entries if entry.artifact_type == PACK]):
-        packed |= copies
-    _fetched.setdefault(registry, {}).update(packed)
-    # Some clients list an artifact under the type of its empty configuration.
-    return [entry for entry in entries if (entry.artifact_type or EMPTY).startswith((*types, EMPTY))], set(packed)
+    # A list may give an artifact the type of its empty configuration. Only its manifest then tells a pack.
+    for kind in (PACK, EMPTY):
+        for copies in referrers.side_by_side(unpack, [each for each in entries if _type(each) == kind]):
+            packed |= copies
+        _fetched.setdefault(registry, {}).update(packed)
+    return [entry for entry in entries if _type(entry).startswith((*types, EMPTY))], set(packed)
+
+
+def _type(entry: Descriptor) -> str:
+    return entry.artifact_type or EMPTY
 
 
 def _files(registry: Registry, entry: Descriptor) -> Sequence[Descriptor]:

@@ -129,6 +129,12 @@ class GitLabCom(GitLab):
         return request.forward()
 
 
+class GitLabWithApi(GitLab):
+    """The worst case, not from a source: the API lists each attachment with neither its type nor its annotations."""
+
+    has_referrers = True
+
+
 class Acr(Hosted):
     """With a repository token. Harbor's azurecr/auth.go: listing tags is a right of its own."""
 

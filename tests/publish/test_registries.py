@@ -5,20 +5,22 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import candidates
 import msgspec
 import pytest
 import registry_profiles as profiles
 from private_host import from_conda_forge, from_debian
-from records import gpu_run
+from records import gpu_run, preflight
 from registry_profiles import PASSWORD, refusal
 from waiting import until
 
 from builder.containers import engine, labels
 from builder.containers.push import by_engine, push_image
-from builder.containers.registry import images, referrers
+from builder.containers.registry import artifacts, images, referrers
 from builder.containers.registry.client import Registry
 from builder.containers.registry.oci import EMPTY, INDEX, MANIFEST, Document
 from builder.errors import Failed, Unavailable
+from builder.gate import attachments
 
 LARGE = 10**5
 NOTES = [Document("application/vnd.example.note+json", b'{"note": %d}' % number) for number in range(5)]
@@ -79,6 +81,30 @@ def test_stage_publish_inspect_and_withdraw(life, hosted, proxy, registry, profi
     withdrawn = life(proxy.repository())
     assert "latest" in withdrawn["deleted" if profile.deletes_tags else "remaining"]
     assert ("latest" in registry.tags()) != profile.deletes_tags
+
+
+@pytest.mark.parametrize("profile", [profiles.GitLabCom, profiles.GitLabWithApi, profiles.OldQuay])
+def test_packs_and_taggings_in_each_form(run, saved, elsewhere, hosted, proxy, registry, cell, monkeypatch, profile):
+    def publish(name, *records):
+        elsewhere()
+        proxy.seen.clear()
+        return run("publish", "--image", name, "--to", proxy.repository(), *(saved(*records) if records else ()))
+
+    def staged(passes):
+        image = candidates.push(registry.repository(), cell.tag, own_tag="trainer-v1")
+        return [preflight(image.identity), *(gpu_run(digest=image.digest) for _ in range(passes))]
+
+    hosted(profile)
+    monkeypatch.setattr(attachments, "WORTH_A_PACK", 3)
+    records = staged(2)
+    assert publish("vision/trainer:v1", *records).code == 0
+    assert publish("vision/trainer:v1").code == 0
+    assert [line for line in proxy.seen if not line.startswith(("GET", "HEAD"))] == []
+    # The image's configuration, its tagging and the pack. No record is fetched by itself.
+    assert len({line for line in proxy.seen if line.startswith("GET") and "/blobs/" in line}) == 3
+
+    done = publish("speech/trainer:v1", *staged(1))
+    assert (done.code, "belongs to vision/trainer:v1" in done.err) == (1, True)
 
 
 SERVER = """package main
