@@ -19,6 +19,8 @@ FORMAT = 1
 CHECKS_VERSION = tf_gpu_check.CHECKS_VERSION
 GPU_CHECKS = tf_gpu_check.TESTS
 SIZE_LIMIT = 4 * 2**20
+# A job puts this before the REPO@DIGEST that it started. The tf-gpu-check of every release copies it to its record.
+JOB = "job://"
 
 _T = TypeVar("_T")
 
@@ -53,6 +55,12 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
     base: str | None = None
     base_digest: str | None = None
     build: str | None = None  # /opt/tf-gpu/build, which tells one build of a cell from another
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether what started the container named its image. A digest alone is only what someone typed."""
+        by_job = self.reference.startswith(JOB) and self.reference.partition("@")[2] == self.digest
+        return bool(self.identity) or by_job
 
 
 class Evidence(msgspec.Struct, frozen=True, kw_only=True):

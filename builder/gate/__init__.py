@@ -18,6 +18,7 @@ from builder.matrix.model import Cell
 State = Literal["verified", "preflight only", "failed", "untested", "withdrawn"]
 
 _NO_EVIDENCE = "There is no {} evidence for this image."
+_HOW_TO_TEST = "Use `build-images test`, or write a job with `build-images azureml` or `build-images slurm`."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,7 +201,7 @@ def _sort_out(records: Iterable[Evidence], image: Judged) -> tuple[list[Evidence
     for record in sorted(records, key=lambda record: (time_of(record), encode(record))):
         # The identity comes from the engine, and nothing else in a failure can outweigh it.
         certain = record.image.identity and record.failures
-        named = image.is_named_by(record.image) and not image.needs_identity(record)
+        named = image.is_named_by(record.image) and not image.is_hearsay(record)
         if named and (certain or not image.disagreement(record.image)):
             ours[record.key] = placing.bound(record, image.identity)
         else:
@@ -254,12 +255,12 @@ def _describe_stranger(record: Evidence, image: Judged) -> str:
         if why := image.disagreement(subject):
             return f"Evidence that names this image but ran in another does not count: {why}."
         return (
-            "A run that was only told this image's digest does not count, as tf-gpu-check cannot tell one build of "
-            "your own image from another. `build-images test` can."
+            "A run that was only told this image's digest does not count, as tf-gpu-check cannot tell an image from "
+            f"one that is built FROM it. {_HOW_TO_TEST}"
         )
     if subject.identity:
         return f"Evidence of another image does not count: its identity is {subject.identity}, not {image.identity}."
     if subject.digest:
         ours = f"not {image.digest}" if image.digest else "and this image is not staged"
         return f"Evidence for another digest does not count: it is for {subject.digest}, {ours}."
-    return "Evidence that names neither an identity nor a digest does not count. Start the job from REPO@DIGEST."
+    return f"Evidence that names neither an identity nor a digest does not count. {_HOW_TO_TEST}"

@@ -20,8 +20,7 @@ class Judged:
     labels: Mapping[str, str]
     # False where `labels` holds only what the caller knows of them.
     whole: bool = True
-    # A user's own image. From inside, each of its builds looks like the image that it was built FROM.
-    own: bool = False
+    own: bool = False  # a user's image that was built FROM one of ours
 
     def is_named_by(self, subject: Subject) -> bool:
         """A job elsewhere knows only the digest."""
@@ -29,9 +28,11 @@ class Judged:
             return subject.identity == self.identity
         return self.digest is not None and subject.digest == self.digest
 
-    def needs_identity(self, record: Evidence) -> bool:
-        """Whether only a digest that someone typed says that it ran in this image. A failure counts even so."""
-        return self.own and not (record.image.identity or record.failures)
+    def is_hearsay(self, record: Evidence) -> bool:
+        """From inside, an image looks like all that is built FROM it. So a typed digest brings only a failure."""
+        # What was published with version 1 of the checks has nothing else, and stays verified.
+        of_old = record.checks_version == 1 and not self.own
+        return not (record.image.is_certain or record.failures or of_old)
 
     def disagreement(self, subject: Subject) -> str | None:
         """The first thing that the subject says and that is not true of this image."""

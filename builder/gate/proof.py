@@ -135,5 +135,5 @@ def _under_any_digest(record: Evidence, image: Judged) -> Evidence:
 
 
 def _settled(record: Evidence, image: Judged) -> Evidence:
-    """Of a record that names the image by one of its digests. It gains no identity that it had to bring."""
-    return record if image.needs_identity(record) else placing.without_digest(placing.bound(record, image.identity))
+    """Of a record that names the image by one of its digests. Hearsay gains no identity."""
+    return record if image.is_hearsay(record) else placing.without_digest(placing.bound(record, image.identity))

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from builder.checks import evidence
 from builder.errors import BadInput
 from builder.platforms.output import render
 from builder.platforms.targets import Target
@@ -24,7 +25,7 @@ def files(targets: Sequence[Target]) -> dict[str, str]:
     if len(targets) == 1:
         written[JOB] = render(JOB, sif=_sif(targets[0]), resources=shlex.join(_RESOURCES))
     if not local:
-        written[CHECK] = render(CHECK, targets=targets, resources=shlex.join(_RESOURCES))
+        written[CHECK] = render(CHECK, targets=targets, job=evidence.JOB, resources=shlex.join(_RESOURCES))
     return written
 
 

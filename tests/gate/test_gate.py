@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from records import A100, K80, RTX_5090, T4, from_now, gpu_run, preflight
+from records import A100, K80, RTX_5090, T4, from_now, gpu_run, preflight, typed
 
 from builder import gate
 from builder.checks import evidence
 from builder.checks.evidence import CHECKS_VERSION, GPU_CHECKS, Gpu, Result
 from builder.checks.preflight import PREFLIGHT_CHECKS, SIMULATED_CHECKS
+from builder.containers.labels import CHECKS
 from builder.gate import decisions
 from builder.matrix.load import load
 from builder.publish.tags import find_cell
@@ -43,6 +44,8 @@ def test_the_states():
         (gpu_run(OTHER), "another image"),
         (gpu_run(OTHER, digest=DIGEST), "another image"),
         (gpu_run(digest=OTHER), "another digest"),
+        (typed(DIGEST), "only told this image's digest"),
+        (gpu_run(digest=DIGEST, says={"reference": f"{evidence.JOB}a:tag"}), "only told this image's digest"),
         (gpu_run(ME, digest=OTHER), f"its digest is {OTHER}"),
         (gpu_run(digest=DIGEST, says={"reference": f"a@{OTHER}"}), "reference's digest"),
         (gpu_run(digest=DIGEST, says={"tag": "2.16.1-cuda12.3-cudnn8.9-py3.10"}), "its tag is"),
@@ -89,6 +92,14 @@ def test_a_digest_counts_only_for_an_image_known_by_it():
     assert judge(*records).verified
     assert not gate.judge(records, identity=ME, cell=CELL).verified
     assert not gate.judge([preflight(ME), gpu_run()], identity=ME, cell=CELL).verified
+
+
+def test_a_typed_digest_of_the_first_checks_counts_only_for_a_cell_of_their_time():
+    def verified(labels, own=False):
+        records = [preflight(ME), typed(DIGEST, checks_version=1)]
+        return gate.judge(records, identity=ME, digest=DIGEST, cell=CELL, labels=labels, own=own).verified
+
+    assert (verified({}), verified({}, own=True), verified({CHECKS: "2"})) == (True, False, False)
 
 
 def test_passes_add_up_and_the_newest_benchmark_is_kept():

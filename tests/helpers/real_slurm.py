@@ -1,6 +1,9 @@
 """Real Slurm on a private host: one node with 8 cores, 40 GB and four GPUs, which are device files and no more."""
 
+import json
 import socket
+import subprocess
+import tempfile
 from contextlib import contextmanager
 
 from private_host import PrivateHost, from_debian
@@ -49,3 +52,14 @@ def slurm(folder):
         host.start("slurmd", "-D")
         until(lambda: host.run("sinfo", "--noheader", "--format=%t", expect=None).stdout == "idle\n")
         yield host
+
+
+def define(sif, source):
+    """Makes the file say that it was pulled from `source`. Its second object is what `apptainer inspect` shows."""
+    said = json.loads(subprocess.check_output(["apptainer", "sif", "dump", "2", sif]))
+    said["data"]["attributes"]["deffile"] = f"bootstrap: docker\nfrom: {source}"
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(json.dumps(said), file=file, flush=True)
+        add = ["add", "--datatype", "6", "--groupid", "1", "--filename", "inspect-metadata.json", sif, file.name]
+        for words in (["del", "2", sif], add):
+            subprocess.run(["apptainer", "sif", *words], check=True)

@@ -3,7 +3,7 @@
 import itertools
 from datetime import datetime, timedelta, timezone
 
-from builder.checks.evidence import CHECKS_VERSION, FORMAT, GPU_CHECKS, Evidence, Gpu, Result, Subject
+from builder.checks.evidence import CHECKS_VERSION, FORMAT, GPU_CHECKS, JOB, Evidence, Gpu, Result, Subject
 from builder.checks.preflight import PREFLIGHT_CHECKS
 
 T4 = Gpu(name="Made-up T4", capability="7.5")
@@ -25,9 +25,15 @@ def from_now(**offset):
     return (datetime.now(timezone.utc) + timedelta(**offset)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
+def typed(digest, outcomes=None, **fields):
+    """What `tf-gpu-check --digest` writes when it is run by hand."""
+    return gpu_run(None, outcomes, digest=digest, says={"reference": f"made-up@{digest}"}, **fields)
+
+
 def gpu_run(identity=None, outcomes=None, *, digest=None, says=None, **fields):
-    """`says` is what else the record says of its image."""
-    subject = Subject(identity=identity, digest=digest, **says or {})
+    """With a digest alone, it is from one of our jobs. `says` is what else the record says of its image."""
+    started_as = {"reference": f"{JOB}made-up@{digest}"} if digest and not identity else {}
+    subject = Subject(identity=identity, digest=digest, **started_as | (says or {}))
     defaults = {"level": "gpu", "device": "gpu", "image": subject}
     host = {"gpus": (T4,), "driver": "535.0.0", "libcuda": "/made-up/libcuda.so.1"}
     return _record(GPU_CHECKS, outcomes, defaults | host | fields)

@@ -1,8 +1,6 @@
 """The files are read by the real SDK, with no network. The `az` command is faked."""
 
-import json
 import os
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 import pytest
 from jupyter_client.kernelspec import KernelSpec
 
+from builder.checks import evidence
 from builder.checks.tf_gpu_check.__main__ import main as tf_gpu_check
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The SDK raises hundreds.
@@ -49,10 +48,16 @@ def test_the_job_is_valid_and_runs_the_digest_on_a_gpu(run, sdk, flags, compute,
 
 def test_the_jobs_command_leaves_evidence_for_the_digest(run, sdk, monkeypatch):
     run("azureml", A)
-    name, *arguments = shlex.split(sdk.load_job(FOLDER / "job.yml").command)
+    # Whoever puts another image in the file changes the digest that is recorded too.
+    file = FOLDER / "job.yml"
+    file.write_text(file.read_text().replace(A, B, 1))
+    job = sdk.load_job(file)
+    words = ["sh", "-c", f"printf '%s\\n' {job.command}"]
+    name, *arguments = subprocess.check_output(words, env=job.environment_variables, text=True).split()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert (name, tf_gpu_check(arguments)) == ("tf-gpu-check", 3)
-    assert json.loads(Path("outputs/evidence.json").read_text())["image"]["digest"] == DIGEST
+    said = evidence.read(Path("outputs/evidence.json")).image
+    assert (job.environment.image, said.digest, said.is_certain) == (B, B.partition("@")[2], True)
 
 
 @pytest.mark.parametrize(

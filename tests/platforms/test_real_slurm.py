@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from real_slurm import slurm
+from real_slurm import define, slurm
 
 from builder import cli
 from builder.checks import simulator
@@ -80,8 +80,8 @@ def test_each_task_of_the_check_gets_its_gpus(cluster, options, gpus):
     images = [f"127.0.0.1:1/tf-gpu@sha256:{letter * 64}" for letter in "ab"]
     assert cli.run(["slurm", *images, "--output", str(cluster.folder / "check")]) == 0
     (sif,) = (cluster.folder / "images").glob("*slurm-test*")
-    for letter in "ab":
-        cluster.run("ln", "-sf", sif, f"images/tf-gpu-{letter * 12}.sif")
+    for image in images:
+        define(shutil.copy(sif, sif.with_name(f"tf-gpu-{image[-12:]}.sif")), image)
     cluster.run("rm", "-rf", "evidence")
     submit(cluster, options, "check/check.sbatch")
     assert [len(path.read_text().split(",")) for path in cluster.folder.glob("evidence/*.json")] == [gpus, gpus]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from loopback_registry import LoopbackRegistry
+from real_slurm import define
 
 from builder import cli
 from builder.checks import evidence, simulator
@@ -96,20 +97,37 @@ def test_every_run_of_the_check_leaves_its_own_evidence_unless_it_is_killed(clus
     for code in (0, 1, 137):
         assert script(folder / "check.sbatch", SLURM_ARRAY_TASK_ID=0, CHECK=code).returncode == code
     left = [json.loads(path.read_text()) for path in Path("evidence").glob("*.json")]
-    assert left == [{"image": reference, "gpus": "2,3"}] * 2
+    assert left == [{"image": evidence.JOB + reference, "gpus": "2,3"}] * 2
     assert len(os.listdir("evidence")) == 2
+
+
+def test_the_check_vouches_for_no_other_file_under_the_images_name(cluster, tmp_path):
+    folder, reference = cluster
+    (sif,) = shutil.copytree(folder / "images", tmp_path / "images").iterdir()
+    for source, code in ((reference, 0), (f"{reference[:-64]}{'0' * 64}", 3), (f"{reference}\n%post\ntrue", 3)):
+        define(sif, source)
+        done = script(folder / "check.sbatch", SLURM_ARRAY_TASK_ID=0, SIF_DIR=sif.parent)
+        assert (done.returncode, "was not pulled from" in done.stderr) == (code, bool(code))
+    assert len(os.listdir("evidence")) == 1
 
 
 def test_each_task_of_the_array_tests_its_own_image(run, program, tmp_path):
     images = [f"127.0.0.1:1/tf-gpu@sha256:{letter * 64}" for letter in "abc"]
     assert [Path(name).name for name in run("slurm", *images)["files"]] == ["pull.sh", "check.sbatch"]
-    program("apptainer", 'case $1 in pull) echo "$3" >"$2" ;; exec) { cat "$4"; echo "$7"; } >"$9" ;; esac')
+    program(
+        "apptainer",
+        """case $1 in
+          pull) echo "$3" >"$2" ;;
+          inspect) sed 's|docker://|bootstrap: docker from: |' "$3" ;;
+          exec) { cat "$4"; echo "$7"; } >"$9" ;;
+        esac""",
+    )
     assert script("slurm/pull.sh", SIF_DIR=tmp_path).returncode == 0
     first, last = re.search(r"^#SBATCH --array=(\d+)-(\d+)$", Path("slurm/check.sbatch").read_text(), re.M).groups()
     for task in range(int(first), int(last) + 1):
         assert script("slurm/check.sbatch", SIF_DIR=tmp_path, SLURM_ARRAY_TASK_ID=task).returncode == 0
     left = [path.read_text() for path in sorted(Path("evidence").iterdir())]
-    assert left == [f"docker://{image}\n{image}\n" for image in images]
+    assert left == [f"docker://{image}\n{evidence.JOB}{image}\n" for image in images]
     assert script("slurm/check.sbatch", SIF_DIR=tmp_path, SLURM_ARRAY_TASK_ID=3).returncode == 2
 
 
@@ -149,8 +167,8 @@ def test_a_real_image_runs_only_where_tensorflow_has_a_gpu(run, real_image, tmp_
 
     # The same file under a digest's name: a push of 5 GB would show nothing that the small image has not.
     (sif,) = images.iterdir()
-    sif.rename(images / "tf-gpu-aaaaaaaaaaaa.sif")
-    run("slurm", f"127.0.0.1:1/tf-gpu@sha256:{'a' * 64}")
+    define(sif.rename(images / "tf-gpu-aaaaaaaaaaaa.sif"), reference := f"127.0.0.1:1/tf-gpu@sha256:{'a' * 64}")
+    run("slurm", reference)
     assert script("slurm/check.sbatch", SLURM_ARRAY_TASK_ID=0, CUDA_VISIBLE_DEVICES="-1").returncode == 3
     (record,) = map(evidence.read, Path("evidence").iterdir())
     assert (record.image.digest, record.image.tag) == (f"sha256:{'a' * 64}", real_image.partition(":")[2])

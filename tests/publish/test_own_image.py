@@ -4,7 +4,7 @@ import io
 import re
 
 import pytest
-from records import gpu_run, preflight
+from records import gpu_run, preflight, typed
 
 from builder.checks import evidence
 from builder.containers import engine, labels, origin
@@ -51,12 +51,12 @@ def test_it_passes_the_same_gate_under_its_own_tag(built, act, run, saved, local
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DOCKER_HOST", f"unix://{registry.folder}/absent.sock")
         # What tf-gpu-check writes in any build of it, and in its parent, when it is told this digest.
-        told = saved(gpu_run(digest=staged["digest"], says={"tag": cell.tag}))
+        told = saved(typed(staged["digest"]))
         for _ in range(2):  # The second time, this machine knows whose digest that is.
             done = command("publish", *told)
             assert (done.code, "only told this image's digest" in done.err) == (1, True)
         assert (command("publish").code, shown(staged["digest"])["state"]) == (1, "preflight only")
-        (done,) = command("publish", *saved(gpu_run(mine.identity))).json
+        (done,) = command("publish", *saved(gpu_run(digest=staged["digest"], says={"tag": cell.tag}))).json
     assert done["tags"] == [f"{tag}-sha-{staged['digest'][7:19]}", tag]
     assert [shown(tag)[key] for key in ("state", "tag", "built_from", "sbom")] == ["verified", None, cell.tag, None]
 
@@ -71,11 +71,18 @@ def test_a_typed_digest_answers_no_failure_but_may_bring_one(run, candidate, sav
 
     digest = candidate(own_tag="model-v1")
     identity = shown(digest)["identity"]
-    assert publish(gpu_run(identity), gpu_run(None, {"xla": "failed"}, digest=digest), gpu_run(digest=digest)) == 1
+    assert publish(gpu_run(identity), typed(digest, {"xla": "failed"}), typed(digest)) == 1
     client = Registry(registry.repository(), push=True)
-    proof.attach(client, images.find(client, digest), [gpu_run(digest=digest)])
+    proof.attach(client, images.find(client, digest), [typed(digest)])
     assert shown(digest)["state"] == "failed"
     assert publish(gpu_run(identity)) == 0
+
+
+def test_a_run_in_it_that_is_told_its_parents_digest_does_not_release_the_parent(act, candidate, saved, registry):
+    told = saved(typed(candidate()))
+    for _ in range(2):  # The second time, this machine knows whose digest that is.
+        done = act("publish", *told)
+        assert (done.code, "only told this image's digest" in done.err, registry.released()) == (1, True, [])
 
 
 def test_two_names_do_not_share_a_tag(run, client, local, cell, saved, registry, elsewhere):

@@ -59,7 +59,7 @@ class Fact:
     gpu: object = None
     date: datetime | None = None
     ahead: bool = False
-    told: bool = False  # Nothing but a typed digest says which build of a user's image it ran in.
+    told: bool = False  # Nothing but a typed digest says which image it ran in.
     lifted: bool = False
 
     def passes(self):
@@ -207,13 +207,15 @@ class Team:
             self.at.knows.add(fact)
 
     def job(self):
-        """A job knows only the digest that it is told, which may be a wrong one. Its file may be cut short."""
+        """One of ours, or a run by hand that is told a digest, which may be wrong. Its file may be cut short."""
         if build := self.pushed():
-            told = self.pushed() if self.random.random() < 0.25 else build
+            by_hand = self.random.random() < 0.35
+            told = self.pushed() if by_hand and self.random.random() < 0.7 else build
             fact, record = self.run_on_gpu(build, digest=told.digest)
             content = json.loads(evidence.encode(record))
             content["image"] |= {"tag": build.cell.tag, "build": "its parent" if build.own else build.stamp}
-            fact.told = bool(build.own)
+            content["image"] |= {"reference": f"typed@{told.digest}"} if by_hand else {}
+            fact.told = by_hand
             if build.own and told.own and told.cell is build.cell and told is not build:
                 # No one can tell that it ran in another build, so a failure falls on the one that it names.
                 build.runs.remove(fact)

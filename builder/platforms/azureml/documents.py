@@ -2,13 +2,13 @@
 
 import os
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
+from builder.checks.evidence import JOB
 from builder.errors import BadInput
 from builder.platforms.azureml.settings import Settings, is_in_azure
 
@@ -38,11 +38,17 @@ class _Quoted(str):
     """YAML would read a version like 123456789e12 as a number."""
 
 
+class _Shared(str):
+    """Written once, so that an edit changes every use of it."""
+
+
 class _Dumper(yaml.SafeDumper):
-    pass
+    def ignore_aliases(self, data: object) -> bool:
+        return not isinstance(data, _Shared) and bool(super().ignore_aliases(data))
 
 
 _Dumper.add_representer(_Quoted, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, '"'))
+_Dumper.add_representer(_Shared, _Dumper.represent_str)
 
 
 def environment(it: Environment) -> str:
@@ -64,14 +70,18 @@ def environment(it: Environment) -> str:
 
 
 def check_job(it: Environment, settings: Settings) -> str:
-    digest = ["--digest", it.image] if it.image else []
+    digest = ""
+    environment: dict[str, object] = {"environment": it.reference}
+    if it.image:
+        # It is named in place, not through a registered environment, so the digest recorded is the one that ran.
+        image, digest = _Shared(it.image), f' --digest "{JOB}$TF_GPU_IMAGE"'
+        environment = {"environment": {"image": image}, "environment_variables": {"TF_GPU_IMAGE": image}}
     fields = {
         "type": "command",
         "experiment_name": "tf-gpu-check",
         "display_name": it.folder,
-        "command": shlex.join(["tf-gpu-check", *digest, "--output", EVIDENCE]),
-        # An image is named in place, not through a registered environment, so the digest recorded is the one that ran.
-        "environment": {"image": it.image} if it.image else it.reference,
+        "command": f"tf-gpu-check{digest} --output {EVIDENCE}",
+        **environment,
         **_placement(settings, nodes=1),
         "limits": {"timeout": _TIMEOUT_SECONDS},
     }
