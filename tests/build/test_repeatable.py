@@ -44,7 +44,7 @@ def test_the_tiny_cell_and_packages_that_replace_one_of_its_own(built, world, cl
     history = client.api.history(added.id)
 
     forget(client, lambda each: tiny.STACK in each)
-    world.run(*plain, program=("-c", "import os; os.umask(0o077); import builder.__main__"))
+    world.run(*plain, program=("-c", "import os; os.umask(0o077); from builder.__main__ import main; main()"))
     world.run(*extra)
 
     assert_built_again_and_alike(client, cell, history)

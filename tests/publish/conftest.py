@@ -65,11 +65,16 @@ def proxy(registry):
 
 
 @pytest.fixture
-def local(client, monkeypatch):
-    """Makes local images. They go under a name of the test's own, so the user's `tf-gpu` images are safe."""
-    name = f"tf-gpu-test-{uuid.uuid4().hex[:12]}"
-    monkeypatch.setattr(model, "LOCAL_REPOSITORY", name)
-    made = []
+def local_name(monkeypatch):
+    """The test's own, so that the user's `tf-gpu` images are neither changed nor published."""
+    monkeypatch.setattr(model, "LOCAL_REPOSITORY", name := f"tf-gpu-test-{uuid.uuid4().hex[:12]}")
+    return name
+
+
+@pytest.fixture
+def local(client, local_name):
+    """Makes local images."""
+    name, made = local_name, []
 
     def build(cell, *, shell=False, passed=(), size=1000, more_labels=None):
         """`passed` names the levels for which a pass is stored. With `shell`, the checks can run in the image."""
@@ -164,7 +169,7 @@ def staged(act, local, cell, elsewhere):
 
 
 @pytest.fixture
-def candidate(cell, registry):
+def candidate(cell, registry, local_name):
     """Like `staged`, and far quicker, for a test that needs no layer."""
 
     def push(of=cell, **options):

@@ -22,7 +22,9 @@ BOTH = ["preflight", "gpu"]
 UPLOAD = r"^(PATCH|PUT) .*/blobs/uploads/"  # The containerd store sends a layer in one PUT.
 PUSHED_MANIFEST = r"^PUT .*/manifests/candidate-"
 RELEASE_TAG = r"^PUT .*/manifests/2\.16\.1-cuda[^/]*py3\.11$"
-MAIN = "import sys; from builder.matrix import model; model.LOCAL_REPOSITORY = sys.argv.pop(1); import builder.__main__"
+MAIN = """import runpy, sys, builder.matrix.model
+builder.matrix.model.LOCAL_REPOSITORY = sys.argv.pop(1)
+runpy.run_module("builder", run_name="__main__")"""
 
 
 def error(status, code, **headers):
