@@ -19,12 +19,22 @@ sys.exit(__main__.main())
 """
 PROGRAMS = {
     "tf-gpu-check": TF_GPU_CHECK,
-    "apptainer": '#!/bin/sh\nif [ "$1" = pull ]; then : >"$2"; else shift 4; exec "$@"; fi',
-    "az": """#!/bin/sh
-case $3 in
-  create) mkdir job; command=$(sed -n 's/^command: //p' "$5"); (cd job; $command >&2); echo a-job ;;
-  download) mkdir -p "$7"; mv job "$7/artifacts" ;;
+    "apptainer": """#!/bin/sh
+case $1 in
+  pull) echo "bootstrap: docker from: ${3#docker://}" >"$2" ;;
+  inspect) cat "$3" ;;
+  exec) shift 4; exec "$@" ;;
 esac""",
+    "az": f"""#!{sys.executable}
+import os, subprocess, sys, yaml
+if sys.argv[3] == "create":
+    job = yaml.safe_load(open(sys.argv[5]))
+    os.mkdir("job")
+    subprocess.run(job["command"], shell=True, cwd="job", env=os.environ | job["environment_variables"], stdout=2)
+    print("a-job")
+elif sys.argv[3] == "download":
+    os.renames("job", sys.argv[7] + "/artifacts")
+""",
 }
 STEPS = {
     "azureml": ("azureml/jobs.sh submit && azureml/jobs.sh collect", "azureml/evidence"),
@@ -33,10 +43,18 @@ STEPS = {
 
 
 @pytest.mark.parametrize("platform", STEPS)
-@pytest.mark.parametrize("outcome", ["passed", "failed"])
-def test_a_jobs_evidence_decides_the_release(act, run, local, cell, registry, tmp_path, monkeypatch, platform, outcome):
+@pytest.mark.parametrize(("outcome", "own"), [("passed", False), ("passed", True), ("failed", False)])
+def test_a_jobs_evidence_decides_the_release(
+    run, client, local, cell, registry, tmp_path, monkeypatch, platform, outcome, own
+):
+    def act(verb, *args):
+        chosen = ("--image", f"my-{local.name}:v1") if own else ("--tag", cell.tag)
+        return run(verb, *chosen, "--to", registry.repository(), "--json", *args)
+
+    tag = f"my-{local.name}-v1" if own else cell.tag
     monkeypatch.chdir(tmp_path)
     image = local.build(cell, passed=["preflight"])
+    client.api.tag(image.id, f"my-{local.name}", "v1")
     staged = act("stage")
     local.remove(image)
     Path("staged.json").write_text(staged.out)
@@ -54,7 +72,7 @@ def test_a_jobs_evidence_decides_the_release(act, run, local, cell, registry, tm
     published = act("publish", "--evidence", folder)
     if outcome == "passed":
         assert published.code == 0, published.err
-        assert registry.digest(cell.tag) == json.loads(staged.out)[0]["digest"]
+        assert registry.digest(tag) == json.loads(staged.out)[0]["digest"]
     else:
-        assert (published.code, cell.tag in registry.tags()) == (1, False)
+        assert (published.code, tag in registry.tags()) == (1, False)
         assert "Made-up T4" in published.out + published.err
