@@ -81,7 +81,8 @@ def parse(text: str, place: str) -> Requirement:
         requirement = Requirement(text)
     except (InvalidRequirement, RecursionError):
         # The line itself is never quoted: it may hold a password.
-        raise BadInput(f"{place} is not a requirement. Write it like pandas==2.2.2.") from None
+        what = place if ", line " in place else f"An entry of {place}"
+        raise BadInput(f"{what} is not a requirement. Write it like pandas==2.2.2.") from None
     try:
         if requirement.marker:
             requirement.marker.evaluate(environment(PYTHONS[0]))
