@@ -177,7 +177,7 @@ def _why(
     if not _change(before, cell)[0]:
         text = f"Chose {cell.tag}, which has the TensorFlow of the earlier lock."
     if pythons := [*map(str, wishes.pythons), *(f"--python {python}" for python in wanted.python)]:
-        text += f" Its Python meets {' and '.join(pythons)}."
+        text += f" Its Python meets {' and '.join(dict.fromkeys(pythons))}."
     if cell != cells[0] and (misfits := resolver.misfits(cells[0])):
         text += (
             f" Not {cells[0].release.tf} on Python {cells[0].python}, because of {misfits[0].line}: {misfits[0].why}."

@@ -99,6 +99,16 @@ def test_poetrys_pins_with_an_extra(lock):
     assert (found["tensorflow"], found["tool"], "other" in found) == ("2.15.1", "3.0", False)
 
 
+def test_a_lock_files_pin_that_cannot_be_met_has_a_remedy_that_works(lock, project, uv):
+    text = PROJECT + 'requires-python = "==3.11.*"\ndependencies = ["tensorflow==2.16.1", "user"{}]\n'
+    text += '[tool.uv]\noverride-dependencies = ["shared==1.0; python_version < \'3\'", "shared==99.0"]'
+    uv("lock", project(pyproject_toml=text.format(', "keras"')))
+    said = lock("--relax", fails=1)
+    assert "keras==3.16 (uv.lock): TensorFlow 2.16.1 needs keras<3.16" in said and "Add keras==3.15 to your" in said
+    uv("lock", project(pyproject_toml=text.format(', "keras==3.15"')))
+    assert lock().versions.items() >= {"keras": "3.15", "shared": "99.0"}.items()
+
+
 def test_an_override_takes_the_place_of_what_a_package_needs(lock):
     found = lock(
         pyproject_toml=f'{PROJECT}dependencies = ["picky", "tool<2"]\n[tool.uv]\noverride-dependencies = ["tool==3.0"]'

@@ -72,7 +72,8 @@ class Resolver:
             bounds=bounds,
             packages=packages,
             constraints=constraints,
-            overrides=self.sorted.overrides,
+            # One that does not apply still takes its package away.
+            overrides=[each if _on([each], cell.python) else _idle(each) for each in self.sorted.overrides],
             kept=self._earlier.files if same else (),  # Another TensorFlow dates the packages afresh.
         )
         return self._without_what_is_absent(self._with_names(problem))
@@ -198,6 +199,10 @@ class Resolver:
         if self._earlier.programs == tuple(specs):
             return [file for file in self._earlier.files if file.source == "conda"]
         return conda.solve(self._sources.channel, specs, with_cuda=False) if specs else []
+
+
+def _idle(line: Line) -> Line:
+    return Line(text=unpinned(line).text)
 
 
 def _on(lines: Sequence[Line], python: str) -> list[Line]:

@@ -57,16 +57,28 @@ def refusal(refused: Sequence[Unmet], cell: Cell, *, relaxing: bool) -> str:
     def entry(unmet: Unmet) -> str:
         way = f" --relax {unmet.instead}." * bool(unmet.instead)
         if unmet.line.hashes:
-            nearest = unmet.instead.removeprefix("takes ")
-            way = f" The nearest is {nearest}." * (nearest[:1].isdigit() and "hash" not in unmet.why)
+            way = f" The nearest is {_nearest_of(unmet)}." * bool(_nearest_of(unmet))
         return f"{unmet.line}: {unmet.why}.{way}"
 
     text = f"Cannot resolve {'these' if len(refused) > 1 else 'this'} "
     text += f"with TensorFlow {cell.release.tf} on Python {cell.python}:"
     text += "".join(f"\n  {entry(each)}" for each in refused)
+    # Nobody edits a lock file, so its lines need another remedy.
+    if pins := [
+        f"{each.line.name}=={_nearest_of(each)}" for each in refused if _is_locked(each.line) and _nearest_of(each)
+    ]:
+        text += f"\nAdd {' and '.join(pins)} to your dependencies, and make that lock again with its own tool."
+    if len(pins) == len(refused) and all(each.line.hashes for each in refused):
+        return text
     text += f"\nChange {'these lines' if len(refused) > 1 else 'that line'}"
     text += ", or add --relax." if not relaxing and any(u.instead and not u.line.hashes for u in refused) else "."
     return text + " A pin with a hash never gives way." * any(each.line.hashes for each in refused)
+
+
+def _nearest_of(unmet: Unmet) -> str:
+    """Where it is another version, and not only another file."""
+    version = unmet.instead.removeprefix("takes ")
+    return version if version[:1].isdigit() and Version(version) != target(unmet.line) else ""
 
 
 def distance(wanted: Version, other: Version) -> tuple[object, ...]:
@@ -155,10 +167,14 @@ def _nearest(loose: Problem, unmet: Sequence[Line]) -> Solution:
     return found
 
 
+def _is_locked(line: Line) -> bool:
+    return line.place.endswith((".lock", "pylock.toml"))
+
+
 def _against_a_lock(problem: Problem, line: Line) -> Unmet | None:
     """Where a line and another tool's lock file disagree, neither gives way."""
     lines = [each for each in [*problem.question().about(line.name), *problem.lacking] if each.name == line.name]
-    for locked in (each for each in lines if each.place.endswith((".lock", "pylock.toml")) and exact_pin(each)):
+    for locked in (each for each in lines if _is_locked(each) and exact_pin(each)):
         for other in (each for each in lines if not each.requirement.specifier.contains(target(locked), True)):
             if other.place and line in (locked, other):
                 why = f"{other} and {locked} disagree. Make that lock again with its own tool"
@@ -203,6 +219,9 @@ def _why(loose: Problem, line: Line, found: Solution) -> str:
             if need.name in others and applies(need.requirement, python) and not shelf.meets(others[need.name], need):
                 yield need
 
+    needed = by_name(loose.bounds).get(name)
+    if needed and not needed.contains(best.version, prereleases=True):
+        return f"TensorFlow {loose.cell.release.tf} needs {name}{needed}"
     facts = [f"{each} rules it out" for each in question.about(name) if each.place and not shelf.meets(best, each)]
     facts += [f"{label(o)} needs {need.text}" for o in found.values() for need in clashes(needs_of(o), {name: best})]
     facts += [f"it needs {need.text}, not {label(found[need.name])}" for need in clashes(needs_of(best), found)]
