@@ -111,17 +111,16 @@ def _problem(locks: Locks, resolver: Resolver, cell: Cell) -> Problem:
 
 
 def _first_that_resolves(
-    locks: Locks, resolver: Resolver, cells: Sequence[Cell], only: Sequence[Line] | None = None
+    locks: Locks, resolver: Resolver, cells: Sequence[Cell], most: int = _MOST_TRIES
 ) -> Cell | None:
     def clear(cell: Cell) -> bool:
         # First without the cell's lock, which an unlisted patch would have to make.
-        found = (resolver.misfits(cell, locks.bounds(cell) if with_lock else ()) for with_lock in (False, True))
-        return not any(only is None or misfit.line in only for misfits in found for misfit in misfits)
+        return not (resolver.misfits(cell) or resolver.misfits(cell, locks.bounds(cell)))
 
-    for cell in islice(filter(clear, cells), _MOST_TRIES if only is None else _MOST_TRIES_FOR_A_HINT):
+    for cell in islice(filter(clear, cells), most):
         with suppress(Unsolvable):
             problem = _problem(locks, resolver, cell)
-            (problem if only is None else problem.only(only)).attempt()
+            problem.attempt()
             # Hashes may have been written down for one Python alone.
             if not any(
                 each.line.hashes for each in tensorflow_pins.unmet(problem, resolver.tensorflow_lines(cell.python))
@@ -143,7 +142,7 @@ def _least_trouble(locks: Locks, resolver: Resolver, cells: Sequence[Cell]) -> C
 
 
 def _other_cell(locks: Locks, resolver: Resolver, cell: Cell, tried: Sequence[Cell], lines: Sequence[Line]) -> str:
-    """The nearest that the project's lines or the selectors rule out, and on which these lines resolve."""
+    """The nearest that the project's lines or the selectors rule out, and on which the project resolves."""
     here, pairs = version(cell.release.tf), {(each.release.tf, each.python) for each in tried}
 
     def distance(other: Cell) -> tuple[object, ...]:
@@ -157,7 +156,7 @@ def _other_cell(locks: Locks, resolver: Resolver, cell: Cell, tried: Sequence[Ce
     others = sorted((c for c in locks.matrix.cells() if (c.release.tf, c.python) not in pairs), key=distance)
     # No other cell has a version that the index lacks.
     possible = all(line.address or resolver.sorted.links(line) for line in lines)
-    found = _first_that_resolves(locks, resolver, _one_stack_each(others), lines) if possible else None
+    found = _first_that_resolves(locks, resolver, _one_stack_each(others), _MOST_TRIES_FOR_A_HINT) if possible else None
     pins = " and ".join(map(str, resolver.tensorflow_lines(cell.python)))
     if found:
         instead = f", in place of {pins}" if pins and found.release.tf != cell.release.tf else ""

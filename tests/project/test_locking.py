@@ -108,6 +108,10 @@ def test_a_conflict_is_told_in_the_users_lines(lock, project, requirements, code
     assert not (project() / "tf-gpu.lock").exists()
 
 
+def test_no_other_cell_is_advised_on_which_the_same_lines_clash(lock):
+    assert "would fit" not in lock("--python", "3.11", requirements_txt="picky==1.0\ntool==3.0", fails=1)
+
+
 def test_a_python_that_the_release_lacks(lock):
     said = lock(requirements_txt="tensorflow==2.16.1", runtime_txt="python-3.10.2", fails=2)
     assert "runtime.txt, line 1" in said and "Python 3.11, 3.12 would fit, or TensorFlow 2.15.1" in said

@@ -245,6 +245,7 @@ def _conflict(loose: Problem, problem: Problem, error: Unsolvable, reasons: dict
         return error
     guilty = set(lines)
     lines = [line for line in problem.lines if line in guilty or (line.text and unpinned(line) in guilty)]
+    lines = list({line.name: line for line in reversed(lines)}.values())[::-1]  # One for each package.
     try:
         loose.only(list(guilty)).attempt()
     except Unsolvable as smaller:

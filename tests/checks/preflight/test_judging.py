@@ -6,6 +6,7 @@ import pytest
 from builder.checks.preflight import compiling, loading, promises, startup, wheel
 from builder.checks.preflight.output import Build, Driver, Imported, Library, SimulatorFault, Step, Steps, Survey
 from builder.containers import labels
+from builder.containers.sandbox import Completed
 from builder.errors import Failed
 from builder.matrix.load import load
 from builder.matrix.support import cell_support
@@ -283,3 +284,15 @@ def test_an_image_that_works_only_for_its_own_user():
     imported = Imported(tf="2.16.1", numpy="", uid=0, seconds=1)
     with pytest.raises(Failed, match=r"(?s)not for uid 54321.*PermissionError"):
         promises.any_user(imported, step(error="PermissionError: /root/venv"))
+
+
+def test_pip_check_excuses_only_what_the_project_overrides_or_holds():
+    def check(*complaints):
+        done = Completed(exit_code=1, stdout="\n".join(complaints), stderr="")
+        return promises.pip_check(done, '{"excused": ["my-lib", "tool"]}')
+
+    ours = ("picky 1.0 has requirement tool<2, but you have tool 3.0.", "a 1 requires My_Lib, which is not installed.")
+    assert check(*ours)
+    for complaints in ((*ours, "tool 3.0 requires numpy, which is not installed."), ()):
+        with pytest.raises(Failed, match="pip check"):
+            check(*complaints)
