@@ -311,3 +311,12 @@ def test_the_bases_layers_keep_their_digests(client, local, cell, proxy, registr
     finally:
         client.api.remove_image(child.id, force=True, noprune=True)
     assert (pushed.blobs[made.layers[0]].digest == base.blobs[made.layers[0]].digest) == (fault is None)
+
+
+def test_a_blob_that_threads_share_is_sent_once(registry, monkeypatch):
+    sent, upload = [], Registry._upload_once
+    monkeypatch.setattr(Registry, "_upload_once", lambda *given: sent.append(given) or upload(*given))
+    clients = [Registry(registry.repository(), push=True) for _ in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda client: client.put_blob(Document("text/plain", b"shared")), clients))
+    assert len(sent) == 1

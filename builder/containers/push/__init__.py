@@ -66,7 +66,8 @@ def _put(
             return there
         with console.step(tag, f"push to {registry.repository}"):
             try:
-                trial.run(registry, compression or "gzip", attachments=tag.startswith("candidate-"))
+                with registry.exclusive("the trial"):  # Every push sends the same one.
+                    trial.run(registry, compression or "gzip", attachments=tag.startswith("candidate-"))
                 digest = send()
             except Error as error:
                 kept = "; layers that arrived are kept" * isinstance(error, Unavailable)

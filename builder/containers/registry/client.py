@@ -145,7 +145,9 @@ class Registry:
         return self._transport.request("HEAD", f"blobs/{digest}").ok
 
     def put_blob(self, blob: Document) -> None:
-        self.upload(blob.descriptor, io.BytesIO(blob.content))
+        """Many images share small blobs. While a registry takes one a second time, it may deny that it has it."""
+        with self.exclusive(f"blobs ending in {blob.digest[-2:]}"):
+            self.upload(blob.descriptor, io.BytesIO(blob.content))
 
     def upload(self, blob: Descriptor, content: IO[bytes]) -> None:
         """The registry holds the content to its digest. An upload that broke off is spoilt, so a new one is started."""
