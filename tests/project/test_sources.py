@@ -152,8 +152,9 @@ def test_a_package_that_is_forbidden_or_gone_for_a_moment_does_not_become_public
     own = private(OURS)
     own.faults["shared/"] = [403]
     lock(requirements_txt=f"--extra-index-url {own.simple}\nshared", fails=3)
-    lock()
     own.faults["shared/"] = [404]
+    assert lock().hashes["shared"] == SHA
+    own.faults["shared/"] = [404, 404]
     assert "has no package of that name" in lock(
         requirements_txt=f"--extra-index-url {own.simple}\nshared\ntool", fails=2
     )

@@ -67,7 +67,9 @@ class Index:
             return self._flat[source.key].get(name, [])
         with self._locks[source.key, name]:
             if (source.key, name) not in self._pages:
-                self._pages[source.key, name] = self._read(source, name)
+                found = self._read(source, name)
+                # One passing 404 must not hand a private name to the public index.
+                self._pages[source.key, name] = found if found or source == self.public else self._read(source, name)
             return self._pages[source.key, name]
 
     def locate(self, project: str, filename: str, sha256: str) -> Link | None:
