@@ -1,7 +1,6 @@
 """Real Podman, and Docker 28 with CDI, with the tiny image and the simulated GPU."""
 
 import json
-import shlex
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -113,8 +112,8 @@ def test_a_printed_command_works_as_it_stands(run, host, monkeypatch, tmp_path, 
         gpu_access.run_arguments(engine.connect(), tiny.IMAGE, "all")
     fake_smi.install(monkeypatch, tmp_path, ("Tesla T4", "7.5"))
     assert cli.run(["recommend", "--json"]) == 0
-    *start, _, _ = shlex.split(json.loads(capsys.readouterr().out)["images"][0]["run"])
-    assert_given(host.run(*start, "--network", "none", host.notebook, "python").stdout, "all")
+    start, _, _ = json.loads(capsys.readouterr().out)["images"][0]["run"].rsplit(" ", 2)
+    assert_given(host.run("sh", "-c", f"{start} --network none {host.notebook} python").stdout, "all")
 
 
 @pytest.mark.parametrize("host", ["podman", "cdi"], indirect=True)
