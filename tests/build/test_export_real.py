@@ -18,10 +18,10 @@ def build_images(*args, **env):
     subprocess.run([sys.executable, "-m", "builder", *map(str, args)], env=USER_ENV | env, check=True)
 
 
-@pytest.fixture(params=["2.16.1", "2.10.1", "project"])
+@pytest.fixture(params=["2.16.1-cuda12.3-cudnn8.9-py3.11", "2.10.1-cuda11.2-cudnn8.1-py3.10", "project"])
 def selectors(request, tmp_path_factory):
     if request.param != "project":
-        return "--tf", request.param, "--python", "3.11" if request.param == "2.16.1" else "3.10"
+        return "--tag", request.param
     # With a library from conda-forge, a wheel, and a package that has only its source.
     folder = tmp_path_factory.mktemp("project")
     (folder / "requirements.txt").write_text("tensorflow==2.16.1\npython-magic\ndocopt\n")

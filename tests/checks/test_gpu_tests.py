@@ -19,7 +19,7 @@ FILES = {
 }
 FURTHER = [
     "--tf 1.15.5 --python 3.7",
-    "--tf 2.10.1 --python 3.10",
+    "--tf 2.10.1 --python 3.10 --cuda 11.2",
     "--tf 2.13.1 --python 3.10",
     "--tf 2.22.0 --python 3.12 --cuda 12.9",
 ]

@@ -154,7 +154,7 @@ def test_the_real_cell_ends_not_gpu_tested(real_run):
 
 @pytest.mark.heavy
 def test_a_cuda_11_cell_from_conda_packages(standin_base):
-    cell = ["--tf", "2.11.1", "--python", "3.9", "--base-image", standin_base, "--gpus", "device=99"]
+    cell = ["--tag", "2.11.1-cuda11.2-cudnn8.1-py3.9", "--base-image", standin_base, "--gpus", "device=99"]
     command = [sys.executable, "-m", "builder", *cell, "--test-on-cpu", "--retest", "--json"]
     (outcome,) = json.loads(subprocess.run(command, env=USER_ENV, check=True, stdout=subprocess.PIPE).stdout)
     assert (outcome["state"], outcome["preflight"], outcome["cpu"]) == ("not GPU-tested", "passed", "passed")
