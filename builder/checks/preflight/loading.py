@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 
-from builder.checks.preflight.output import Driver, Libraries, Passed, SimulatorFault, Step, Survey
+from builder.checks.preflight.output import DriverFile, Libraries, Passed, SimulatorFault, Step, Survey
 from builder.checks.preflight.wheel import Wheel
 from builder.errors import Failed
 from builder.matrix.rules import cudnn_satisfies
@@ -145,7 +145,7 @@ def gpu_listed(step: Step, loaded: Libraries, wheel: Wheel, survey: Survey, env:
     )
 
 
-def loader_path(drivers: Sequence[Driver], *, ours: bool) -> Passed:
+def loader_path(drivers: Sequence[DriverFile], *, ours: bool) -> Passed:
     """Others' images may link against a stub named libcuda.so, or bring a compat driver on purpose."""
     faults = [driver for driver in drivers if ours or (driver.stub and driver.name == "libcuda.so.1")]
     if faults:

@@ -83,7 +83,7 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
     claims: dict[str, str] | None = None  # our images' level of support, by capability
 
 
-class Driver(msgspec.Struct, frozen=True, kw_only=True):
+class DriverFile(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     path: str
     stub: bool

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from builder.checks.preflight import compiling, loading, promises, startup, wheel
-from builder.checks.preflight.output import Build, Driver, Imported, Library, SimulatorFault, Step, Steps, Survey
+from builder.checks.preflight.output import Build, DriverFile, Imported, Library, SimulatorFault, Step, Steps, Survey
 from builder.containers import labels
 from builder.containers.sandbox import Completed
 from builder.errors import Failed
@@ -167,10 +167,10 @@ def test_whose_fault_it_is_that_no_gpu_is_listed(listing, env, fault):
 
 
 def test_a_foreign_image_may_have_a_compat_driver_but_no_stub_in_the_drivers_name():
-    compat = Driver(name="libcuda.so.1", path="/compat/libcuda.so.545", stub=False)
-    for_linking = Driver(name="libcuda.so", path="/stubs/libcuda.so", stub=True)
+    compat = DriverFile(name="libcuda.so.1", path="/compat/libcuda.so.545", stub=False)
+    for_linking = DriverFile(name="libcuda.so", path="/stubs/libcuda.so", stub=True)
     assert compat.path in loading.loader_path([compat, for_linking], ours=False).message
-    for driver, ours in ((compat, True), (Driver(name="libcuda.so.1", path=for_linking.path, stub=True), False)):
+    for driver, ours in ((compat, True), (DriverFile(name="libcuda.so.1", path=for_linking.path, stub=True), False)):
         with pytest.raises(Failed, match=driver.path):
             loading.loader_path([driver], ours=ours)
 
