@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 import real_engines
 import tiny
+from small_images import downloaded
 
 from builder.containers import earlier_release
+from builder.lock import model
 
 RELEASE = "d8e826a"
 OURS = "mount / from exec /bin/sh -c . /mnt/repeatable/begin.sh && ldconfig"
@@ -42,6 +44,8 @@ def test_prune_all_removes_it_and_leaves_the_users(world, client, tmp_path_facto
     )
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
         tar.extractall(tmp_path / "release", filter="data")
+    for name, content in downloaded(model.read(tmp_path / "release/images/locks/tools.json").files).items():
+        world.index.add(name, content)
     (tmp_path / "matrix.yaml").write_text(tiny.MATRIX)
     earlier = tiny.World(tmp_path, world.index, world.base)
     with real_engines.docker_28(tmp_path_factory.mktemp("docker")) as host, host.client() as private:

@@ -25,6 +25,11 @@ files = msgspec.json.decode(sys.stdin.read(), type=list[File])
 """
 
 
+def downloaded(files):
+    subprocess.run([sys.executable, "-c", FETCH], input=msgspec.json.encode(files), env=USER_ENV, check=True)
+    return {file.basename: (USER_CACHE / "downloads" / file.sha256).read_bytes() for file in files}
+
+
 @pytest.fixture(scope="session")
 def real_files():
     """The shipped Python and installers, fetched as for any build."""
@@ -34,9 +39,7 @@ def real_files():
     installers = [
         file for file in locks.packages(cell).files if file.name in ("pip", "setuptools", "wheel", "packaging")
     ]
-    files = [*locks.tools().files, *locks.python("3.11").files, *installers]
-    subprocess.run([sys.executable, "-c", FETCH], input=msgspec.json.encode(files), env=USER_ENV, check=True)
-    return {file.basename: (USER_CACHE / "downloads" / file.sha256).read_bytes() for file in files}
+    return downloaded([*locks.tools().files, *locks.python("3.11").files, *installers])
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import socket
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import azure_job
 import pytest
 import requests
 from waiting import until
@@ -105,6 +106,12 @@ def files(run):
     return next(Path("azureml").glob("tf-gpu-*"))
 
 
+def on_a_node(files):
+    """The training job, its command, and the mount that brings its inputs."""
+    job = safe_load((files / "train.yml").read_text())
+    return job, azure_job.command_of(job, lambda path, _: f"/inputs/{path}", "/tmp"), f"{files.absolute()}:/inputs:ro"
+
+
 @pytest.mark.parametrize("name", ["keras", "h5", "saved"])
 def test_a_saved_model_is_scored_over_http(client, serving, models, files, name):
     with endpoint(client, serving, models, name) as score:
@@ -121,23 +128,23 @@ def test_several_inputs_and_outputs_go_by_name(client, serving, models, files):
 
 
 def test_neither_the_server_nor_a_training_job_starts_on_the_cpu(client, serving, files):
-    command = safe_load((files / "train.yml").read_text())["command"]
+    _, command, inputs = on_a_node(files)
     for given, says in ((None, "TF_GPU_ALLOW_CPU=1"), (["bash", "-c", command], "Could not test")):
-        with running(client, serving, given, environment={"CUDA_VISIBLE_DEVICES": ""}) as container:
+        with running(client, serving, given, environment={"CUDA_VISIBLE_DEVICES": ""}, volumes=[inputs]) as container:
             assert container.wait(timeout=300)["StatusCode"] == 3
             assert says in container.logs().decode()
 
 
 def test_two_workers_train_one_model(client, serving, files, tmp_path):
-    job = safe_load((files / "train.yml").read_text())
+    job, command, inputs = on_a_node(files)
     (tmp_path / "train.py").write_text(TRAIN)
     cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(job["distribution"]["worker_count"])]}
     with ExitStack() as stack:
         workers = []
         for index in range(len(cluster["worker"])):
             config = {"cluster": cluster, "task": {"type": "worker", "index": index}, "environment": "cloud"}
-            options = {"environment": {"TF_CONFIG": json.dumps(config)}, "volumes": [f"{tmp_path}:/code:ro"]}
-            past_the_gpu_check = ["bash", "-c", job["command"].partition("; ")[2]]
+            options = {"environment": {"TF_CONFIG": json.dumps(config)}, "volumes": [f"{tmp_path}:/code:ro", inputs]}
+            past_the_gpu_check = ["bash", "-c", f"tf-gpu-check() {{ :; }}; {command}"]
             workers.append(
                 stack.enter_context(running(client, serving, past_the_gpu_check, working_dir="/code", **options))
             )
