@@ -6,16 +6,16 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import tiny
+from added_images import removed_afterwards
 from hypothesis import settings
 from loopback_registry import LoopbackRegistry
 from user import USER_ENV
 
-from builder.build import cleanup
 from builder.checks import evidence, simulator
 from builder.containers import engine
 
@@ -142,15 +142,9 @@ def real_image(build_real):
 def no_image_stays(request):
     """A file of heavy tests removes the images that it has added, but for the one that all share."""
     heavy = (item for item in request.session.items if item.module is request.module and "heavy" in item.keywords)
-    if not any("client" in item.fixturenames for item in heavy):
+    builds = any("client" in item.fixturenames for item in heavy)
+    with removed_afterwards(request.getfixturevalue("client")) if builds else nullcontext():
         yield
-        return
-    before = cleanup.own_references(client := request.getfixturevalue("client"))
-    yield
-    now = cleanup.own_references(client)
-    shared = ("2.16.1-cuda12.3-cudnn8.9-py3.11", tiny.TAG)
-    added = {cleanup.owner(name) for name in now if name not in before} - {*shared}
-    cleanup.drop_images(client, cleanup.only_for(now, {tag for tag in added if "-py" in tag}))
 
 
 @pytest.fixture(scope="session")

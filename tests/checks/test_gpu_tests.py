@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from added_images import removed_afterwards
 
 from builder.checks import evidence, simulator
 from builder.checks.preflight.probing import simulated_env, version_env
@@ -45,8 +46,11 @@ REACHED = {
     ],
 )
 def release(request, client, build_real):
-    reference = build_real(*request.param.split()) if request.param else request.getfixturevalue("real_image")
-    return engine.find_image(client, reference)
+    if request.param:
+        with removed_afterwards(client):
+            yield engine.find_image(client, build_real(*request.param.split()))
+    else:
+        yield engine.find_image(client, request.getfixturevalue("real_image"))
 
 
 def printed_by(client, image, script, *arguments, env=None):

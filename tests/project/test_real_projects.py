@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
+from added_images import removed_afterwards
 from user import USER_ENV
 
 from builder.lock import model
@@ -21,7 +23,7 @@ model.fit(tf.data.Dataset.from_tensors((tf.ones((8, 2)), tf.ones((8, 1)))).repea
 
 
 @pytest.fixture
-def execute(project, standin_base, client):
+def execute(request, project, standin_base, client):
     """Gives the lock's cell and what was said. The project's own layers are removed afterwards."""
 
     def tool(*args):
@@ -36,8 +38,9 @@ def execute(project, standin_base, client):
         assert done.returncode == expect, done.stdout + done.stderr
         return model.read(project() / "tf-gpu.lock"), done.stderr
 
-    yield execute
-    tool("prune", "--project", ".")
+    with removed_afterwards(client) if "heavy" in request.keywords else nullcontext():
+        yield execute
+        tool("prune", "--project", ".")
 
 
 @pytest.mark.real
