@@ -14,7 +14,7 @@ import pytest
 from builder.checks.plugin import Report, Start
 from builder.checks.preflight import compiling, loading, packages, promises, startup
 from builder.checks.preflight.inspection import Inspection
-from builder.checks.preflight.output import Driver, Passed, SimulatorFault, Steps, parse
+from builder.checks.preflight.output import DriverFile, Passed, SimulatorFault, Steps, parse
 from builder.checks.preflight.probing import simulated_env
 from builder.checks.session import SessionOptions
 from builder.containers import labels
@@ -83,7 +83,7 @@ def test_libraries(imported: Inspection, image: Image, report: Report) -> None:
 
 
 def test_loader_path(imported: Inspection, image: Image, options: SessionOptions, report: Report) -> None:
-    drivers = imported.prober().survey["own-drivers"].read(list[Driver], "Looking for a libcuda in the image")
+    drivers = imported.prober().survey["own-drivers"].read(list[DriverFile], "Looking for a libcuda in the image")
     if options.programs:  # The machine's own driver is in sight.
         drivers = [driver for driver in drivers if driver.stub or driver.path.startswith(f"{image.reference}/")]
     _tell(report, loading.loader_path(drivers, ours=bool(image.tag)))
