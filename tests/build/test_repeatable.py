@@ -93,8 +93,8 @@ def test_on_other_engines(kind, built, world, client, tmp_path_factory, tmp_path
         program = ("-c", f"{counting}; from builder.__main__ import main; main()")
         done = world.run("build", *extra, "--json", program=program, **there)
         assert json.loads(done.stdout)[0]["identity"] == here["identity"] and done.stderr.count("SENT") == 3
-        script = ["sh", "-ec", "python -c 'import tensorflow'; ls -d /opt/python/lib/python3.11/site-packages/numpy-*"]
-        assert theirs.containers.run(here["image"], script, remove=True, network_mode="none").count(b"\n") == 1
+        script = "python -c 'import tensorflow'; cd /opt/python/lib/python3.11/site-packages; ls -d numpy-*"
+        assert host.output_of(here["image"], script) == "numpy-1.7.dist-info\n"
         assert sorted(cleanup.own_references(theirs)) == [tiny.IMAGE, here["image"]]
         forget(theirs, bool)
         assert len(theirs.images.list(all=True)) == 1, "only the base is left"

@@ -47,6 +47,10 @@ class EngineHost(PrivateHost):
         with self.client() as client:
             client.images.load(source.api.get_image(reference))
 
+    def output_of(self, image, script):
+        """The SDK's `run` removes a container before it reads the log, and Podman's is then sometimes empty."""
+        return self.run("docker", "run", "--rm", "--network", "none", image, "/bin/sh", "-ec", script).stdout
+
     def offer_gpus(self, names=("all", "0", "1")):
         """The simulated GPU, through CDI. $GIVEN_GPU of a container's first process is the name it came by."""
         devices = [{"name": name, "containerEdits": {"env": [f"GIVEN_GPU={name}"]}} for name in names]

@@ -171,10 +171,7 @@ def test_other_engines_push_and_pull_both_forms(kind, client, local, cell, syste
                 assert pushed.compression == compression
                 theirs.api.remove_image(loaded.id, force=True)
                 assert engine.pull(theirs, pushed.reference, "").identity == image.identity
-                said = theirs.containers.run(
-                    pushed.reference, ["/bin/sh", "-c", "echo ran"], remove=True, network_mode="none"
-                )
-                assert said.strip() == b"ran"
+                assert host.output_of(pushed.reference, "echo ran") == "ran\n"
                 theirs.api.remove_image(pushed.reference, force=True)
         finally:
             registry.kill()
