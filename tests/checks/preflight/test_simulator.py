@@ -64,6 +64,12 @@ def test_it_honours_cuda_visible_devices(built, visible, answer):
     assert ask(built, "cuda.cuInit(0)", CUDA_VISIBLE_DEVICES=visible)[0] == answer
 
 
+@pytest.mark.parametrize(("held", "read"), [([0], [0]), ([1], [1]), ([5], [0]), ([5, 7], [5, 7])])
+def test_a_truth_value_that_no_kernel_wrote_is_still_one(built, held, read):
+    copy = f"cuda.cuMemcpyDtoHAsync_v2(host := (c_byte * {len(held)})(9), bytes({held}), c_size_t({len(held)}))"
+    assert ask(built, f"({copy}, list(host))")[0] == [0, read]
+
+
 def test_it_refuses_by_name_what_it_does_not_know(built):
     calls = "cuda.cuFirst, cuda.cuSecond, CDLL('libcudnn.so.9').cudnnThird"
     found, log = ask(built, f"[call() for call in reversed([{calls}])] + [cuda.cuDeviceGetAttribute(None, 999, 0)]")

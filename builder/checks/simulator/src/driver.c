@@ -78,11 +78,16 @@ int cuMemGetAllocationGranularity(size_t *bytes) { *bytes = 2 << 20; return 0; }
 ACCEPT(cuMemFree_v2)
 ACCEPT(cuMemFreeHost)
 COPY(cuMemcpyHtoD_v2)
-COPY(cuMemcpyDtoH_v2)
 COPY(cuMemcpyDtoD_v2)
 COPY(cuMemcpyHtoDAsync_v2)
-COPY(cuMemcpyDtoHAsync_v2)
 COPY(cuMemcpyDtoDAsync_v2)
+/* A single byte is a truth value. One that no kernel wrote holds anything, and TensorFlow aborts on all but 0 and 1. */
+int cuMemcpyDtoH_v2(char *to, const char *from, size_t bytes) {
+  memmove(to, from, bytes);
+  if (bytes == 1) *to = *to == 1;
+  return 0;
+}
+int cuMemcpyDtoHAsync_v2(char *to, const char *from, size_t bytes) { return cuMemcpyDtoH_v2(to, from, bytes); }
 FILL(cuMemsetD8_v2, unsigned char)
 FILL(cuMemsetD8Async, unsigned char)
 FILL(cuMemsetD32_v2, unsigned)
