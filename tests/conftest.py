@@ -67,15 +67,19 @@ def compiled_simulator(tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test's fixtures say what it needs. `scripts/test-quick` runs those that need nothing of the machine."""
+    """A test's fixtures say what it needs. `scripts/test-quick` runs those that need only the checkout."""
     for item in items:
-        if quick := not {"client", "system_packages"} & set(item.fixturenames):
+        if (plain := _is_plain(item)) and "real_files" not in item.fixturenames:
             item.add_marker("quick")
         # scripts/test has a worker for each group. One has all the builds, as they share the names of their images.
         builds = "world" in item.fixturenames or item.get_closest_marker("builds")
-        item.add_marker(pytest.mark.xdist_group("builds" if builds else "quick" if quick else "others"))
+        item.add_marker(pytest.mark.xdist_group("builds" if builds else "plain" if plain else "others"))
     # That worker starts with the real image, and the others come to it last.
     items.sort(key=_turn)
+
+
+def _is_plain(item):
+    return not {"client", "system_packages"} & set(item.fixturenames)
 
 
 def _turn(item):
@@ -99,8 +103,8 @@ def absent_programs(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def only_what_it_asked_for(request, absent_programs, monkeypatch):
-    """So that a quick test cannot come to depend on this machine unnoticed."""
-    if request.node.get_closest_marker("quick"):
+    """So that a test cannot come to depend on this machine unnoticed."""
+    if _is_plain(request.node):
         monkeypatch.setenv("DOCKER_HOST", f"unix://{absent_programs}/docker.sock")
         monkeypatch.setenv("PATH", f"{absent_programs}{os.pathsep}{os.environ['PATH']}")
 
