@@ -68,14 +68,26 @@ def compiled_simulator(tmp_path_factory):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A test's fixtures say what it needs. `scripts/test-quick` runs those that need only the checkout."""
+    in_turn = _files_that_add_images(items)
     for item in items:
-        if (plain := _is_plain(item)) and "real_files" not in item.fixturenames:
+        if _is_plain(item) and "real_files" not in item.fixturenames:
             item.add_marker("quick")
-        # scripts/test has a worker for each group. One has all the builds, as they share the names of their images.
-        builds = "world" in item.fixturenames or item.get_closest_marker("builds")
-        item.add_marker(pytest.mark.xdist_group("builds" if builds else "plain" if plain else "others"))
-    # That worker starts with the real image, and the others come to it last.
+        item.add_marker(pytest.mark.xdist_group(_group(item, in_turn)))
+    # The worker with the builds starts with the real image, and the others come to it last.
     items.sort(key=_turn)
+
+
+def _group(item, in_turn):
+    """Each group has a worker. One has all the builds, as they share the names of their images."""
+    if item.get_closest_marker("heavy"):
+        return "builds" if item.module in in_turn else "others"
+    if "world" in item.fixturenames or item.get_closest_marker("builds"):
+        return "builds"
+    return "plain" if _is_plain(item) else "others"
+
+
+def _files_that_add_images(items):
+    return {item.module for item in items if item.get_closest_marker("heavy") and "client" in item.fixturenames}
 
 
 def _is_plain(item):
@@ -145,8 +157,7 @@ def real_image(build_real):
 @pytest.fixture(scope="module", autouse=True)
 def no_image_stays(request):
     """A file of heavy tests removes the images that it has added, but for the one that all share."""
-    heavy = (item for item in request.session.items if item.module is request.module and "heavy" in item.keywords)
-    builds = any("client" in item.fixturenames for item in heavy)
+    builds = request.module in _files_that_add_images(request.session.items)
     with removed_afterwards(request.getfixturevalue("client")) if builds else nullcontext():
         yield
 
